@@ -1,0 +1,87 @@
+//! What a strategy implements.
+//!
+//! Core owns time: deadlines, retries, renewal, the loss signal and clean-up after cancellation.
+//! A strategy owns the wire. It implements [`Backend`], usually with [`poll`] or [`contend`] as its
+//! way of waiting, and is used through [`Locker::from_backend`](crate::Locker::from_backend).
+
+mod request;
+pub(crate) mod wait;
+
+use std::{sync::Arc, time::Duration};
+
+pub use futures_util::future::BoxFuture;
+pub use request::{Identity, Owner, Request, Shape};
+use tokio::{sync::watch, time::Instant};
+pub use wait::{Backoff, Contender, contend, poll};
+
+pub use crate::stores::memory::MemoryBackend;
+use crate::{LockError, LockInfo, Page, records::RecordStore};
+
+/// The answer to one call on a store.
+pub type Answer<'a, T> = BoxFuture<'a, Result<T, LockError>>;
+
+/// A lock that the store has given to a request.
+#[derive(Debug, Clone, Copy)]
+pub struct Grant {
+    /// Higher than the token of every earlier grant of the key.
+    pub token: u64,
+    /// A moment no later than the start of the lease in the store: when the request was *sent*.
+    pub sent: Instant,
+    /// How long from `sent` the store keeps the lock without a renewal.
+    pub lease: Duration,
+}
+
+/// One way of locking on one kind of store.
+///
+/// Any future may be dropped, and any call repeated, so each must be harmless when it runs twice.
+/// Report a passing failure as [`LockError::Unavailable`]: core retries those and no others.
+pub trait Backend: Send + Sync + 'static {
+    /// Takes the lock by the request's deadline.
+    ///
+    /// Core calls [`release`](Self::release) after every failure or cancellation, except after
+    /// [`LockError::Busy`] for a request that does not [wait](Request::waits).
+    fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant>;
+
+    /// Asks the store to keep the lock for `lease` from now, if the request still owns it.
+    ///
+    /// Answers how long it will be kept, or `None` if it is gone or revoked.
+    fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>>;
+
+    /// Removes whatever the request's owner has in the store, be it the lock or a place in line.
+    ///
+    /// Called from `Drop` too, so it must not block. Work that it starts before returning is
+    /// ordered ahead of the caller's next request.
+    fn release(&self, request: &Arc<Request>) -> Answer<'static, ()>;
+
+    /// Who holds the key and how many wait, or `None` if nobody does either.
+    fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>>;
+
+    /// Whether the store answers, and would grant.
+    fn health(&self) -> Answer<'_, ()>;
+
+    /// About `limit` of the locks whose names start with `prefix`, from an earlier page's cursor.
+    fn list<'a>(&'a self, _prefix: &'a str, _cursor: Option<&'a str>, _limit: usize) -> Answer<'a, Page> {
+        Box::pin(async { Err(LockError::Unsupported("this strategy cannot list its locks".into())) })
+    }
+
+    /// Makes these holders' next renewal fail, but keeps the lock until they release it or it runs
+    /// out. `None` stands for another library's holder, which cannot be told and is removed at once.
+    fn revoke<'a>(&'a self, _key: &'a str, _owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
+        Box::pin(async { Err(LockError::Unsupported("this strategy cannot force a release".into())) })
+    }
+
+    /// Whether the strategy can grant locks of this shape.
+    fn supports(&self, shape: Shape) -> bool {
+        shape == Shape::Exclusive
+    }
+
+    /// Changes when locks may have gone, such as after a reconnection. Core then renews all at once.
+    fn doubts(&self) -> Option<watch::Receiver<()>> {
+        None
+    }
+
+    /// Where idempotency records go, if this store can keep them.
+    fn records(&self) -> Option<Arc<dyn RecordStore>> {
+        None
+    }
+}

@@ -1,0 +1,122 @@
+//! The wait loop that every strategy shares.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Grant, Request};
+use crate::{LockError, retry::Pauses, telemetry};
+
+/// An attempt this old when the wait ends is an outage, not a busy lock.
+pub(crate) const SILENCE: Duration = Duration::from_millis(500);
+
+/// A strategy's part in [`contend`]: how to try, and how to wait for the next try.
+pub trait Contender: Send {
+    /// Asks the store once. `None` means that someone else holds the lock.
+    fn attempt(&mut self) -> impl Future<Output = Result<Option<Grant>, LockError>> + Send;
+
+    /// Waits until another attempt is worth making, or until the lock is handed over.
+    fn pause(&mut self) -> impl Future<Output = Option<Grant>> + Send;
+
+    /// An outage known by other means than this contender's own attempts.
+    fn outage(&self) -> Option<LockError> {
+        None
+    }
+}
+
+/// Tries until the lock is granted or the request's time is up.
+///
+/// A store that has not answered within the operation timeout is unavailable. Once it has answered,
+/// the request rides out failures until its deadline.
+pub async fn contend(request: &Request, mut contender: impl Contender) -> Result<Grant, LockError> {
+    let mut give_up = Some(Instant::now() + request.timeout);
+    let mut failure = None;
+    let mut seen_held = false;
+    let mut pauses = Pauses::new();
+    loop {
+        let began = Instant::now();
+        let limit = give_up.map_or(began + request.timeout, |at| at.min(began + request.timeout));
+        let error = match timeout_at(limit, contender.attempt()).await {
+            Ok(Ok(Some(grant))) if is_fresh(&grant) => return Ok(grant),
+            Ok(Ok(Some(_))) => LockError::unavailable("it took most of a lease to answer"),
+            Ok(Ok(None)) => {
+                (seen_held, failure, give_up, pauses) = (true, None, request.deadline, Pauses::new());
+                if is_past(request.deadline) {
+                    return Err(request.busy());
+                }
+                match until(request.deadline, contender.pause()).await {
+                    Some(Some(grant)) if is_fresh(&grant) => return Ok(grant),
+                    Some(_) => continue,
+                    None => return Err(contender.outage().unwrap_or_else(|| request.busy())),
+                }
+            }
+            Ok(Err(error)) => error,
+            Err(_) if seen_held && failure.is_none() && is_past(give_up) && limit < began + SILENCE => {
+                return Err(request.busy());
+            }
+            Err(_) => failure.take().unwrap_or_else(LockError::no_answer),
+        };
+        telemetry::store_error("acquire", &error);
+        let LockError::Unavailable { retry_after, .. } = error else { return Err(error) };
+        if retry_after.is_some() {
+            give_up = request.last_moment();
+        }
+        let resume = Instant::now() + retry_after.unwrap_or_else(|| pauses.next());
+        if give_up.is_some_and(|at| at <= resume) {
+            return Err(error);
+        }
+        failure = Some(error);
+        tokio::time::sleep_until(resume).await;
+    }
+}
+
+/// A grant that leaves no time for its first renewal is asked for again.
+fn is_fresh(grant: &Grant) -> bool {
+    grant.sent.elapsed() < grant.lease * 2 / 3
+}
+
+fn is_past(moment: Option<Instant>) -> bool {
+    moment.is_some_and(|moment| moment <= Instant::now())
+}
+
+pub(crate) async fn until<T>(deadline: Option<Instant>, future: impl Future<Output = T>) -> Option<T> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, future).await.ok(),
+        None => Some(future.await),
+    }
+}
+
+/// The range from which [`poll`] draws each pause.
+pub type Backoff = RangeInclusive<Duration>;
+
+/// [`contend`] for a store that cannot wake a waiter: `attempt` is repeated after random pauses.
+pub async fn poll<F>(
+    request: &Request,
+    backoff: &Backoff,
+    attempt: impl FnMut() -> F + Send,
+) -> Result<Grant, LockError>
+where
+    F: Future<Output = Result<Option<Grant>, LockError>> + Send,
+{
+    contend(request, Poller { backoff, attempt }).await
+}
+
+struct Poller<'a, A> {
+    backoff: &'a Backoff,
+    attempt: A,
+}
+
+impl<A, F> Contender for Poller<'_, A>
+where
+    A: FnMut() -> F + Send,
+    F: Future<Output = Result<Option<Grant>, LockError>> + Send,
+{
+    fn attempt(&mut self) -> impl Future<Output = Result<Option<Grant>, LockError>> + Send {
+        (self.attempt)()
+    }
+
+    async fn pause(&mut self) -> Option<Grant> {
+        sleep(rand::random_range(self.backoff.clone())).await;
+        None
+    }
+}

@@ -1,0 +1,132 @@
+//! Idempotency records: who is running a key, and what it answered.
+//!
+//! `IdempotencyLayer` in dlock-tower is built on this. Use it directly to give the layer a
+//! [`RecordStore`] of your own, or to run something once outside HTTP.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), dlock_core::LockError> {
+//! use dlock_core::records::{Claimed, RecordState, Records};
+//!
+//! let records = Records::new(&dlock_core::Locker::memory())?;
+//! let (key, fingerprint) = ([1; 32], [2; 32]);
+//! if let Claimed::New(claim) = records.claim(key, fingerprint).await? {
+//!     claim.complete("paid".into()).await;
+//! }
+//! assert_eq!(records.get(&key).await?.unwrap().state, RecordState::Done("paid".into()));
+//! # Ok(())
+//! # }
+//! ```
+
+mod claim;
+mod store;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+pub use claim::Claim;
+pub use store::{ClaimRequest, Digest, Ending, Record, RecordState, RecordStore};
+
+use crate::{LockError, Locker, backend::Owner, builder::within, guard::LONGEST_KEEP, retry::retry};
+
+/// The outcome of [`Records::claim`].
+#[derive(Debug)]
+#[must_use]
+pub enum Claimed {
+    /// The caller is the key's only runner.
+    New(Claim),
+    /// The key has been used.
+    Existing(Record),
+}
+
+/// A handle on a record store, with a `Locker`'s lease, timeout, limits and `shutdown`.
+#[derive(Clone)]
+pub struct Records {
+    locker: Locker,
+    store: Arc<dyn RecordStore>,
+    retention: Duration,
+    take_over: bool,
+}
+
+impl Records {
+    /// Keeps records in the `Locker`'s own store, or says that it cannot keep them.
+    pub fn new(locker: &Locker) -> Result<Self, LockError> {
+        let store = locker.backend().records().ok_or_else(|| {
+            LockError::Unsupported(
+                "this store cannot keep idempotency records; connect a separate Locker to Redis or Tair for them"
+                    .into(),
+            )
+        })?;
+        Ok(Self::with_store(locker, store))
+    }
+
+    /// Keeps records in a store of your own.
+    pub fn with_store(locker: &Locker, store: Arc<dyn RecordStore>) -> Self {
+        Self { locker: locker.clone(), store, retention: Duration::from_secs(24 * 3600), take_over: false }
+    }
+
+    /// How long a record is kept: 1 ms to a year, and 24 h by default.
+    pub fn retention(self, retention: Duration) -> Result<Self, LockError> {
+        within("the retention", retention, Duration::from_millis(1)..=LONGEST_KEEP)?;
+        Ok(Self { retention, ..self })
+    }
+
+    /// Lets a claim replace one whose runner crashed or went silent. That work may then run twice.
+    #[must_use]
+    pub fn take_over_unknown(self) -> Self {
+        Self { take_over: true, ..self }
+    }
+
+    /// The `Locker` whose `shutdown` drains this handle's work.
+    pub fn locker(&self) -> &Locker {
+        &self.locker
+    }
+
+    /// Becomes the only runner of `key`, or gets its record, in one round trip.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this fails or is dropped, a claim that did reach the store is freed in the background.
+    pub async fn claim(&self, key: Digest, fingerprint: Digest) -> Result<Claimed, LockError> {
+        let _waiting = self.locker.admit_waiter()?;
+        let mut claim = Claim::unconfirmed(self, self.request(key, fingerprint, Owner::random()));
+        match retry("claim", self.timeout(), || self.store.claim(claim.request())).await? {
+            None => {
+                claim.confirm();
+                Ok(Claimed::New(claim))
+            }
+            Some(record) => {
+                claim.dismiss();
+                Ok(Claimed::Existing(record))
+            }
+        }
+    }
+
+    /// The key's record, if it has one.
+    pub async fn get(&self, key: &Digest) -> Result<Option<Record>, LockError> {
+        retry("record", self.timeout(), || self.store.get(key)).await
+    }
+
+    /// Ends a claim whose outcome is unknown. False, with nothing changed, for a key in any other state.
+    pub async fn settle(&self, key: &Digest, ending: Ending) -> Result<bool, LockError> {
+        let Some(Record { fingerprint, state: RecordState::Unknown(owner) }) = self.get(key).await? else {
+            return Ok(false);
+        };
+        let request = self.request(*key, fingerprint, owner);
+        retry("settle", self.timeout(), || self.store.end(&request, &ending)).await
+    }
+
+    fn request(&self, key: Digest, fingerprint: Digest, owner: Owner) -> ClaimRequest {
+        let Self { retention, take_over, .. } = *self;
+        ClaimRequest { key, fingerprint, owner, lease: self.locker.settings().lease, retention, take_over }
+    }
+
+    fn timeout(&self) -> Duration {
+        self.locker.settings().timeout
+    }
+}
+
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Records").field("retention", &self.retention).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,194 @@
+//! The behaviour that every strategy must show, for authors of one to run against their store.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! use dlock_core::{Builder, backend::MemoryBackend, suite::Suite};
+//!
+//! let store = MemoryBackend::default();
+//! Suite::new(move || Builder::from_backend(store.clone())).ordered().shapes().run().await;
+//! # }
+//! ```
+
+mod exclusion;
+mod leases;
+mod operating;
+mod shapes;
+
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
+use tokio::time::{sleep, timeout};
+
+use crate::{Builder, Guard, LockInfo, Locker, backend::Owner};
+
+const LEASE: Duration = Duration::from_secs(2);
+/// How long anything that must happen may take. No case measures speed.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+type Case = (&'static str, fn(Context) -> BoxFuture<'static, ()>);
+
+macro_rules! cases {
+    ($($case:path),* $(,)?) => {
+        &[$((stringify!($case), |context| Box::pin($case(context)))),*]
+    };
+}
+
+const EVERY_STRATEGY: &[Case] = cases![
+    leases::renewal_keeps_a_lock_for_three_leases,
+    leases::max_hold_tells_the_holder_before_a_successor_enters,
+    leases::a_crashed_holder_is_succeeded,
+    leases::hold_at_least_outlasts_the_guard_and_the_lease,
+    leases::run_out_keeps_the_lock_until_its_lease_ends,
+    exclusion::a_held_key_is_busy,
+    exclusion::contenders_take_turns_with_rising_tokens,
+    exclusion::distinct_names_never_meet,
+    exclusion::bad_keys_are_refused,
+    exclusion::a_guard_outlives_its_locker,
+    exclusion::cancelling_at_any_await_leaves_nothing,
+    exclusion::only_the_owner_renews_or_releases,
+    shapes::lock_all_takes_all_or_none,
+    shapes::lock_all_never_deadlocks,
+    shapes::losing_one_key_loses_the_guard,
+    operating::inspect_shows_the_holder,
+    operating::list_pages_through_a_prefix,
+    operating::force_release_tells_the_holder_first,
+];
+const ORDERED: &[Case] =
+    cases![exclusion::waiters_enter_in_arrival_order, leases::crashed_waiters_do_not_stall_the_line];
+const SHAPES: &[Case] = cases![
+    shapes::a_crashed_permit_comes_back,
+    shapes::readers_share_and_a_writer_keeps_its_place,
+    shapes::no_reader_beside_a_writer,
+    shapes::permits_admit_exactly_their_count,
+    shapes::permit_counts_must_agree,
+    operating::force_release_ends_every_reader,
+];
+const NO_SHAPES: &[Case] = cases![shapes::other_shapes_are_refused];
+
+/// The behaviour suite, aimed at one store.
+#[derive(Clone)]
+#[must_use]
+pub struct Suite {
+    builder: Arc<dyn Fn() -> Builder + Send + Sync>,
+    ordered: bool,
+    shapes: bool,
+}
+
+impl Suite {
+    /// Each call of `builder` must give a separate `Locker` on the same store.
+    pub fn new(builder: impl Fn() -> Builder + Send + Sync + 'static) -> Self {
+        Self { builder: Arc::new(builder), ordered: false, shapes: false }
+    }
+
+    /// The strategy serves waiters in arrival order, so check that too.
+    pub fn ordered(self) -> Self {
+        Self { ordered: true, ..self }
+    }
+
+    /// The strategy has shared locks and permits. Without this, it must refuse them.
+    pub fn shapes(self) -> Self {
+        Self { shapes: true, ..self }
+    }
+
+    /// Runs the cases, each on names of its own, with a lease of 2 s.
+    ///
+    /// # Panics
+    ///
+    /// With the names of the cases that failed.
+    pub async fn run(self) {
+        let ordered = if self.ordered { ORDERED } else { &[] };
+        let cases = [EVERY_STRATEGY, ordered, if self.shapes { SHAPES } else { NO_SHAPES }].concat();
+        let runs = cases.into_iter().map(|(name, case)| {
+            let context = Context { suite: self.clone(), namespace: format!("suite-{}:", Owner::random()) };
+            let run = async move {
+                case(context.clone()).await;
+                context.assert_nothing_is_left().await;
+            };
+            AssertUnwindSafe(timeout(PATIENCE * 2, run))
+                .catch_unwind()
+                .map(move |outcome| (!matches!(outcome, Ok(Ok(())))).then_some(name))
+                .boxed()
+        });
+        let runs: Vec<_> = runs.collect();
+        let outcomes: Vec<_> = stream::iter(runs).buffer_unordered(8).collect().await;
+        let failed: Vec<_> = outcomes.into_iter().flatten().collect();
+        assert!(failed.is_empty(), "these cases failed: {failed:?}");
+    }
+}
+
+impl fmt::Debug for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Suite").field("ordered", &self.ordered).field("shapes", &self.shapes).finish()
+    }
+}
+
+#[derive(Clone)]
+struct Context {
+    suite: Suite,
+    namespace: String,
+}
+
+impl Context {
+    fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.namespace)
+    }
+
+    async fn locker(&self) -> Locker {
+        let builder = (self.suite.builder)().lease(LEASE).wait(PATIENCE).operation_timeout(PATIENCE / 6);
+        builder.connect().await.expect("the store is up")
+    }
+
+    async fn pair(&self) -> (Locker, Locker) {
+        (self.locker().await, self.locker().await)
+    }
+
+    /// Runs `work` with a `Locker` in a runtime of its own, then stops that runtime dead.
+    async fn crash_after<T, F>(&self, work: impl FnOnce(Locker) -> F + Send + 'static)
+    where
+        F: Future<Output = T>,
+    {
+        let context = self.clone();
+        let crash = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            std::mem::forget(runtime.block_on(async { work(context.locker().await).await }));
+        };
+        tokio::task::spawn_blocking(crash).await.unwrap();
+    }
+
+    async fn assert_nothing_is_left(&self) {
+        let locker = self.locker().await;
+        eventually("nothing is left", || async { list_all(&locker, &self.namespace, 1000).await.is_empty() })
+            .await;
+    }
+}
+
+async fn list_all(locker: &Locker, prefix: &str, limit: usize) -> Vec<LockInfo> {
+    let mut page = locker.list(prefix).limit(limit).await.unwrap();
+    let mut locks = page.locks;
+    while let Some(cursor) = page.next {
+        page = locker.list(prefix).limit(limit).after(cursor).await.unwrap();
+        locks.append(&mut page.locks);
+    }
+    locks
+}
+
+async fn eventually<F: Future<Output = bool>>(what: &str, mut condition: impl FnMut() -> F) {
+    let wait = async {
+        while !condition().await {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("timed out until {what}"));
+}
+
+async fn until_waiting(locker: &Locker, key: &str, count: usize) {
+    let waiting =
+        || async { locker.inspect(key).await.unwrap().and_then(|lock| lock.waiters) == Some(count) };
+    eventually("the waiters are in line", waiting).await;
+}
+
+#[track_caller]
+fn assert_busy(outcome: Result<Guard, crate::LockError>) {
+    assert!(matches!(outcome, Err(crate::LockError::Busy { .. })), "expected Busy, got {outcome:?}");
+}

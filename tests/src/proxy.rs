@@ -1,0 +1,186 @@
+//! A loopback TCP proxy that breaks on command.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{
+        TcpListener, TcpStream,
+        tcp::{OwnedReadHalf, OwnedWriteHalf},
+    },
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::process::free_port;
+
+/// What the network does. Bytes that are held back arrive once it is healthy again, as with TCP.
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub enum Network {
+    #[default]
+    Healthy,
+    /// Each direction is this much slower.
+    Delayed(Duration),
+    RepliesDelayed(Duration),
+    RequestsHeld,
+    RepliesHeld,
+    Silent,
+    /// New connections are closed at once.
+    Refusing,
+}
+
+/// What happens, once, to a request that holds some text.
+#[derive(Debug, Clone, Copy)]
+pub enum Trap {
+    /// The server gets it, and the connection closes in place of the reply.
+    LoseReply,
+    /// The connection closes in its place.
+    LoseRequest,
+    Delay(Duration),
+}
+
+pub struct Proxy {
+    pub port: u16,
+    shared: Arc<Shared>,
+    _stop: DropGuard,
+}
+
+struct Shared {
+    target: Mutex<u16>,
+    network: watch::Sender<Network>,
+    trap: Mutex<Option<(Vec<u8>, Trap)>>,
+    /// Cancelled to close, and to silence for good, the connections that are open.
+    open: Mutex<(CancellationToken, CancellationToken)>,
+}
+
+impl Proxy {
+    pub async fn start(target: u16) -> Self {
+        let port = free_port();
+        let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+        let network = watch::Sender::new(Network::Healthy);
+        let shared = Arc::new(Shared {
+            target: target.into(),
+            network,
+            trap: Mutex::default(),
+            open: Mutex::default(),
+        });
+        let stop = CancellationToken::new();
+        let (serving, stopped) = (shared.clone(), stop.clone());
+        tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                if *serving.network.borrow() != Network::Refusing {
+                    tokio::spawn(stopped.clone().run_until_cancelled_owned(serving.clone().relay(client)));
+                }
+            }
+        }));
+        Self { port, shared, _stop: stop.drop_guard() }
+    }
+
+    pub fn set(&self, network: Network) {
+        self.shared.network.send_replace(network);
+    }
+
+    /// Closes the open connections.
+    pub fn reset(&self) {
+        std::mem::take(&mut self.shared.open.lock().0).cancel();
+    }
+
+    /// Closes the open connections and refuses new ones.
+    pub fn cut(&self) {
+        self.set(Network::Refusing);
+        self.reset();
+    }
+
+    /// The open connections stay open, but never carry another byte. New ones work.
+    pub fn strand(&self) {
+        std::mem::take(&mut self.shared.open.lock().1).cancel();
+    }
+
+    /// Where new connections go.
+    pub fn retarget(&self, port: u16) {
+        *self.shared.target.lock() = port;
+    }
+
+    /// An empty `text` matches the next request.
+    pub fn trap(&self, text: impl AsRef<[u8]>, trap: Trap) {
+        *self.shared.trap.lock() = Some((text.as_ref().to_vec(), trap));
+    }
+
+    pub fn trap_has_sprung(&self) -> bool {
+        self.shared.trap.lock().is_none()
+    }
+}
+
+impl Shared {
+    async fn relay(self: Arc<Self>, client: TcpStream) -> Option<()> {
+        let (closed, stranded) = self.open.lock().clone();
+        let target = *self.target.lock();
+        let server = TcpStream::connect(("127.0.0.1", target)).await.ok()?;
+        client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
+        let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
+        let connection = Connection { shared: &self, stranded, doomed: CancellationToken::new() };
+        tokio::select! {
+            _ = connection.pump(from_client, to_server, true) => None,
+            _ = connection.pump(from_server, to_client, false) => None,
+            () = closed.cancelled() => None,
+        }
+    }
+
+    fn spring(&self, request: &[u8]) -> Option<Trap> {
+        let holds = |text: &[u8]| text.is_empty() || request.windows(text.len()).any(|window| window == text);
+        self.trap.lock().take_if(|(text, _)| holds(text)).map(|(_, trap)| trap)
+    }
+}
+
+struct Connection<'a> {
+    shared: &'a Shared,
+    stranded: CancellationToken,
+    doomed: CancellationToken,
+}
+
+impl Connection<'_> {
+    async fn pump(&self, mut from: OwnedReadHalf, mut to: OwnedWriteHalf, requests: bool) {
+        let (sender, mut chunks) = mpsc::unbounded_channel();
+        let read = async move {
+            let mut buffer = vec![0; 64 << 10];
+            loop {
+                let length = from.read(&mut buffer).await.unwrap_or(0);
+                let chunk = &buffer[..length];
+                let mut delay = match *self.shared.network.borrow() {
+                    Network::Delayed(delay) => delay,
+                    Network::RepliesDelayed(delay) if !requests => delay,
+                    _ => Duration::ZERO,
+                };
+                let mut ends = length == 0 || (!requests && self.doomed.is_cancelled());
+                match (requests && !ends).then(|| self.shared.spring(chunk)).flatten() {
+                    Some(Trap::LoseReply) => self.doomed.cancel(),
+                    Some(Trap::LoseRequest) => ends = true,
+                    Some(Trap::Delay(extra)) => delay += extra,
+                    None => {}
+                }
+                let due = (!delay.is_zero()).then(|| Instant::now() + delay);
+                _ = sender.send((due, (!ends).then(|| chunk.to_vec())));
+                if ends {
+                    return std::future::pending().await;
+                }
+            }
+        };
+        let write = async {
+            let held = if requests { Network::RequestsHeld } else { Network::RepliesHeld };
+            let mut network = self.shared.network.subscribe();
+            loop {
+                let (due, chunk) = chunks.recv().await?;
+                if let Some(due) = due {
+                    sleep_until(due).await;
+                }
+                network.wait_for(|now| *now != held && *now != Network::Silent).await.ok()?;
+                if !self.stranded.is_cancelled() {
+                    to.write_all(&chunk?).await.ok()?;
+                }
+            }
+        };
+        let _: Option<()> = tokio::select! { ended = read => ended, ended = write => ended };
+    }
+}
