@@ -1,1 +1,49 @@
-//! Tower layers.
+//! Tower layers that stop a request from running twice, or beside its rival, across processes.
+//!
+//! | Layer | Stops | Needs from the client |
+//! |---|---|---|
+//! | [`LockLayer::new`] | two requests working on one thing at once | nothing |
+//! | [`LockLayer::duplicates`] | a double click | nothing |
+//! | [`IdempotencyLayer`] | a retry, which gets the first answer | an `Idempotency-Key` header |
+//!
+//! ```
+//! # fn main() -> Result<(), dlock_core::LockError> {
+//! use axum::{Router, routing::post};
+//! use dlock_tower::{IdempotencyLayer, Key, LockLayer, Scope};
+//!
+//! # async fn handler() {}
+//! let locker = dlock_core::Locker::memory();
+//! let user = Scope::header("x-user-id");
+//! let stock = Key::fixed("stock").and(Key::path("sku"));
+//! let app: Router = Router::new()
+//!     .route("/stock/{sku}", post(handler).route_layer(LockLayer::new(&locker, stock)))
+//!     .route("/checkout", post(handler).route_layer(LockLayer::duplicates(&locker, user.clone())))
+//!     .route("/orders", post(handler).route_layer(IdempotencyLayer::new(&locker, user)?));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The layers take requests and responses with any body of `Bytes`, so they work with any tower
+//! server. They hand on a [`Body`], and keep the inner service's error type.
+
+mod buffered;
+mod digest;
+mod extract;
+mod grpc;
+mod idempotency;
+mod incoming;
+mod inner;
+mod key;
+mod lock;
+mod options;
+mod reject;
+mod relay;
+
+#[doc(no_inline)]
+pub use axum::body::Body;
+#[doc(no_inline)]
+pub use dlock_core::Problem;
+pub use extract::{HeldLock, IdempotencyKey, NothingHappened};
+pub use idempotency::{IdempotencyLayer, IdempotencyService, Outcome};
+pub use key::{Key, Scope};
+pub use lock::{Duplicates, Keyed, LockLayer, LockService};

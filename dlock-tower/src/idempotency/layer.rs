@@ -1,0 +1,167 @@
+use std::{borrow::Borrow, fmt, sync::Arc, time::Duration};
+
+use dlock_core::{
+    LockError, Locker,
+    records::{Digest, Records},
+};
+use http::request::Parts;
+use tower::Layer;
+
+use super::{IdempotencyService, reply::LONGEST_BODY};
+use crate::{
+    Key, Scope, digest,
+    options::{Options, option_setters},
+};
+
+/// Runs each `Idempotency-Key` once, and gives its retries the first reply. Safe methods pass.
+///
+/// | The key is | The answer |
+/// |---|---|
+/// | new | the handler's, kept for 24 h |
+/// | running | 409, or with [`wait`](Self::wait) the reply once there is one |
+/// | done | the same status, headers, bytes and trailers, with `Idempotent-Replayed: true` |
+/// | done, with a reply past 1 MiB or without end | 410 |
+/// | used with another method, URI or body | 422 |
+/// | started by a runner that crashed or panicked | 500, until you [settle](Self::outcome) it |
+///
+/// A reply of 401, 403 or 429, or one marked [`NothingHappened`](crate::NothingHappened), frees its key.
+///
+/// ```
+/// # fn main() -> Result<(), dlock_core::LockError> {
+/// use axum::{Router, routing::post};
+/// use dlock_tower::{IdempotencyLayer, Scope};
+///
+/// let locker = dlock_core::Locker::memory();
+/// let app: Router = Router::new()
+///     .route("/orders", post(async || "ordered"))
+///     .route_layer(IdempotencyLayer::new(&locker, Scope::header("x-user-id"))?);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct IdempotencyLayer {
+    pub(super) settings: Arc<Settings>,
+}
+
+type Fingerprint = dyn Fn(&Parts, &[u8]) -> Digest + Send + Sync;
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) records: Records,
+    pub(super) scope: Scope,
+    /// What stands in for the header.
+    pub(super) key: Option<Key>,
+    pub(super) optional: bool,
+    pub(super) fingerprint: Arc<Fingerprint>,
+    pub(super) wait: Duration,
+    pub(super) reply_limit: usize,
+    pub(super) free_on_server_error: bool,
+    pub(super) options: Options,
+}
+
+impl IdempotencyLayer {
+    /// Keeps records in the `Locker`'s store. ZooKeeper and Redlock cannot: give a separate `Locker`.
+    pub fn new(locker: impl Borrow<Locker>, scope: impl Into<Scope>) -> Result<Self, LockError> {
+        Ok(Self::from_records(Records::new(locker.borrow())?, scope))
+    }
+
+    /// Keeps records in `records`, which may be on a store of your own.
+    pub fn from_records(records: Records, scope: impl Into<Scope>) -> Self {
+        let settings = Settings {
+            records,
+            scope: scope.into(),
+            key: None,
+            optional: false,
+            fingerprint: Arc::new(digest::request),
+            wait: Duration::ZERO,
+            reply_limit: 1 << 20,
+            free_on_server_error: false,
+            options: Options::default(),
+        };
+        Self { settings: Arc::new(settings) }
+    }
+
+    /// Suits the layer to a sender that delivers each `event` until it succeeds.
+    ///
+    /// A 5xx or a crash frees the key, so the handler may run again after a failure. The query and
+    /// the body are not compared, since senders change them between deliveries.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), dlock_core::LockError> {
+    /// # use dlock_tower::{IdempotencyLayer, Key};
+    /// # let locker = dlock_core::Locker::memory();
+    /// let layer = IdempotencyLayer::new(&locker, Key::fixed("payments"))?.webhook(Key::json("id"));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn webhook(self, event: Key) -> Self {
+        self.key(event).fingerprint(|_, _| "").change(|settings| {
+            settings.records = settings.records.clone().take_over_unknown();
+            settings.free_on_server_error = true;
+        })
+    }
+
+    /// Takes the key from somewhere other than the `Idempotency-Key` header.
+    pub fn key(self, key: Key) -> Self {
+        self.change(|settings| settings.key = Some(key))
+    }
+
+    /// Lets a request without a key run unguarded, where it would get 400.
+    pub fn optional(self) -> Self {
+        self.change(|settings| settings.optional = true)
+    }
+
+    /// Compares requests by what `essence` gives, in place of their query and body.
+    /// The method and the path always count.
+    pub fn fingerprint<T: AsRef<[u8]>>(
+        self,
+        essence: impl Fn(&Parts, &[u8]) -> T + Send + Sync + 'static,
+    ) -> Self {
+        let fingerprint =
+            move |head: &Parts, body: &[u8]| digest::route("custom", head).part(essence(head, body)).finish();
+        self.change(|settings| settings.fingerprint = Arc::new(fingerprint))
+    }
+
+    /// How long a retry waits for the first request's reply before it gets 409. Zero by default.
+    pub fn wait(self, wait: Duration) -> Self {
+        self.change(|settings| settings.wait = wait)
+    }
+
+    /// How long a key is remembered: 1 ms to a year, and 24 h by default.
+    pub fn retention(self, retention: Duration) -> Result<Self, LockError> {
+        let records = self.settings.records.clone().retention(retention)?;
+        Ok(self.change(|settings| settings.records = records))
+    }
+
+    /// The longest reply body that is kept, in bytes: 1 MiB by default, and never above 256 MiB.
+    pub fn reply_limit(self, bytes: usize) -> Self {
+        self.change(|settings| settings.reply_limit = bytes.min(LONGEST_BODY))
+    }
+
+    option_setters!();
+
+    fn change(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.settings));
+        self
+    }
+}
+
+impl<S> Layer<S> for IdempotencyLayer {
+    type Service = IdempotencyService<S>;
+
+    fn layer(&self, inner: S) -> IdempotencyService<S> {
+        IdempotencyService { inner, settings: self.settings.clone() }
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("records", &self.records)
+            .field("scope", &self.scope)
+            .field("key", &self.key)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}

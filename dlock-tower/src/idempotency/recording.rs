@@ -1,0 +1,34 @@
+use bytes::Bytes;
+use dlock_core::records::Claim;
+use futures_util::future::{FutureExt, OptionFuture};
+use http::HeaderMap;
+use http_body::Frame;
+
+use super::reply::Encoder;
+use crate::relay::{Cover, End};
+
+/// A claim, and the copy of its reply so far.
+pub(super) struct Recording {
+    pub(super) claim: Claim,
+    pub(super) encoder: Encoder,
+    pub(super) trailers: HeaderMap,
+}
+
+impl Cover for Recording {
+    fn see(&mut self, frame: &Frame<Bytes>) -> bool {
+        if let Some(trailers) = frame.trailers_ref() {
+            self.trailers = trailers.clone();
+        }
+        frame.data_ref().is_none_or(|data| self.encoder.push(data))
+    }
+
+    fn end(self, end: End) -> impl Future<Output = ()> + Send + 'static {
+        let reply = match end {
+            End::Whole => Some(self.encoder.whole(&self.trailers)),
+            End::Cut => Some(self.encoder.status_only()),
+            // The claim is dropped, which leaves the outcome unknown.
+            End::Failed => None,
+        };
+        OptionFuture::from(reply.map(|reply| self.claim.complete(reply))).map(drop)
+    }
+}

@@ -1,0 +1,110 @@
+//! Looking a key up, and settling one whose outcome is unknown.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use dlock_core::{
+    LockError,
+    records::{Digest, Ending, RecordState},
+};
+use http::{HeaderMap, Response, StatusCode};
+
+use super::{
+    IdempotencyLayer, record_key,
+    reply::{self, Encoder, Reply},
+};
+use crate::Scope;
+
+/// How far the first request with a key got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// Its runner is alive.
+    Running,
+    /// Its runner crashed, panicked or went silent. Retries get 500 until the key is settled.
+    Unknown,
+    /// It was answered.
+    Done {
+        /// The reply's status.
+        status: StatusCode,
+        /// False if the reply was too long to keep.
+        replayable: bool,
+    },
+}
+
+impl IdempotencyLayer {
+    /// What became of a key, or `None` if it is unused.
+    ///
+    /// `scope` has the scope's values in order, and none for [`Scope::everyone`]. `key` is as
+    /// [`IdempotencyKey::as_str`](crate::IdempotencyKey::as_str) gives it.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dlock_core::LockError> {
+    /// # use dlock_tower::{IdempotencyLayer, Outcome, Scope};
+    /// # let layer = IdempotencyLayer::new(dlock_core::Locker::memory(), Scope::header("x-user-id"))?;
+    /// # let order_exists = false;
+    /// if layer.outcome(&["alice"], "key-1").await? == Some(Outcome::Unknown) {
+    ///     if order_exists {
+    ///         layer.complete(&["alice"], "key-1", http::Response::new("ordered")).await?;
+    ///     } else {
+    ///         layer.free(&["alice"], "key-1").await?;
+    ///     }
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn outcome(&self, scope: &[&str], key: &str) -> Result<Option<Outcome>, LockError> {
+        let Some(record) = self.settings.records.get(&locate(scope, key)).await? else { return Ok(None) };
+        Ok(Some(match record.state {
+            RecordState::Running => Outcome::Running,
+            RecordState::Unknown(_) => Outcome::Unknown,
+            RecordState::Done(stored) => match reply::decode(stored)? {
+                Reply::Whole { status, .. } => Outcome::Done { status, replayable: true },
+                Reply::NotReplayable(status) => Outcome::Done { status, replayable: false },
+            },
+        }))
+    }
+
+    /// Forgets a key whose outcome is unknown, so that its next retry runs. Make sure first that
+    /// its runner is dead, not frozen. False, with nothing changed, for a key in any other state.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this is dropped the key may or may not be settled. It is safe to call again.
+    pub async fn free(&self, scope: &[&str], key: &str) -> Result<bool, LockError> {
+        self.settings.records.settle(&locate(scope, key), Ending::Free).await
+    }
+
+    /// Gives a key whose outcome is unknown the reply that its retries will get.
+    /// False, with nothing changed, for a key in any other state.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`free`](Self::free).
+    pub async fn complete(
+        &self,
+        scope: &[&str],
+        key: &str,
+        reply: Response<impl Into<Bytes>>,
+    ) -> Result<bool, LockError> {
+        let (head, body) = reply.map(Into::into).into_parts();
+        let limit = self.settings.reply_limit;
+        let mut encoder = Encoder::new(head.status, &head.headers, body.len(), limit);
+        if !encoder.push(&body) {
+            return Err(LockError::Config(format!("the reply is longer than {limit} bytes (`reply_limit`)")));
+        }
+        self.settings
+            .records
+            .settle(&locate(scope, key), Ending::Done(encoder.whole(&HeaderMap::new())))
+            .await
+    }
+}
+
+fn locate(scope: &[&str], key: &str) -> Digest {
+    let Ok(scope) = Scope::digest_of(scope.iter().map(Ok::<_, Infallible>));
+    record_key(scope, key)
+}

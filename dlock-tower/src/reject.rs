@@ -1,0 +1,103 @@
+//! Every refusal of the layers' own. No detail repeats what the client sent.
+
+use std::time::Duration;
+
+use axum::response::Response;
+use dlock_core::{LockError, Problem};
+use http::{HeaderValue, StatusCode};
+
+use crate::{NothingHappened, grpc, options::Options};
+
+impl Options {
+    /// The reply to a request that was not run. A layer further out must not remember it.
+    pub(crate) fn refuse(&self, problem: Problem, grpc: Option<HeaderValue>) -> Response {
+        let mut response = self.render(problem, grpc);
+        response.extensions_mut().insert(NothingHappened);
+        response
+    }
+
+    pub(crate) fn render(&self, problem: Problem, grpc: Option<HeaderValue>) -> Response {
+        metrics::counter!("dlock_rejections_total", "code" => problem.code).increment(1);
+        match (&self.on_reject, grpc) {
+            (Some(render), _) => render(problem),
+            (None, Some(content_type)) => grpc::rejection(&problem, content_type),
+            (None, None) => problem.to_response(),
+        }
+    }
+}
+
+fn problem(
+    status: StatusCode,
+    code: &'static str,
+    title: &'static str,
+    detail: impl Into<String>,
+) -> Problem {
+    Problem { status, code, title, detail: detail.into(), retry_after: None }
+}
+
+pub(crate) fn lock_error(error: LockError) -> Problem {
+    Problem::from(&error)
+}
+
+pub(crate) fn missing_key(detail: String) -> Problem {
+    problem(StatusCode::BAD_REQUEST, "missing-key", "Missing key", detail)
+}
+
+pub(crate) fn invalid_key(detail: String) -> Problem {
+    lock_error(LockError::InvalidKey(detail))
+}
+
+pub(crate) fn missing_scope(detail: String) -> Problem {
+    problem(StatusCode::BAD_REQUEST, "missing-scope", "Unknown caller", detail)
+}
+
+pub(crate) fn invalid_scope(detail: String) -> Problem {
+    problem(StatusCode::BAD_REQUEST, "invalid-scope", "Invalid caller", detail)
+}
+
+pub(crate) fn body_too_large(limit: usize) -> Problem {
+    let detail = format!("The body is longer than {limit} bytes.");
+    problem(StatusCode::PAYLOAD_TOO_LARGE, "body-too-large", "Body too large", detail)
+}
+
+pub(crate) fn body_timeout(timeout: Duration) -> Problem {
+    let detail = format!("The body did not arrive within {timeout:?}.");
+    problem(StatusCode::REQUEST_TIMEOUT, "body-timeout", "Body too slow", detail)
+}
+
+pub(crate) fn body_unreadable() -> Problem {
+    let detail = "The body broke off, or was not well framed.";
+    problem(StatusCode::BAD_REQUEST, "body-unreadable", "Unreadable body", detail)
+}
+
+pub(crate) fn duplicate(window: Duration) -> Problem {
+    let detail = "The same request is running, or has just run.";
+    Problem {
+        retry_after: Some(window),
+        ..problem(StatusCode::CONFLICT, "duplicate", "Duplicate request", detail)
+    }
+}
+
+pub(crate) fn in_progress() -> Problem {
+    let detail = "The first request with this key is still running. Retry to get its reply.";
+    let problem = problem(StatusCode::CONFLICT, "in-progress", "Request in progress", detail);
+    Problem { retry_after: Some(Duration::from_secs(1)), ..problem }
+}
+
+pub(crate) fn key_reused() -> Problem {
+    let detail = "This key was first used with another method, URI or body.";
+    problem(StatusCode::UNPROCESSABLE_ENTITY, "key-reused", "Idempotency key reused", detail)
+}
+
+pub(crate) fn not_replayable(status: StatusCode) -> Problem {
+    let detail = format!(
+        "The first request with this key was answered with status {}, but its reply was too long to keep.",
+        status.as_u16()
+    );
+    problem(StatusCode::GONE, "not-replayable", "Done, not replayable", detail)
+}
+
+pub(crate) fn outcome_unknown() -> Problem {
+    let detail = "The first request with this key stopped part-way, and may have had an effect.";
+    problem(StatusCode::INTERNAL_SERVER_ERROR, "outcome-unknown", "Outcome unknown", detail)
+}
