@@ -96,6 +96,12 @@ impl LockError {
         Self::unavailable("it did not answer in time")
     }
 
+    /// For a running `Locker`, to which whatever keeps a server away is an outage.
+    #[cfg(feature = "redis")]
+    pub(crate) fn into_outage(self) -> Self {
+        if self.is_outage() { self } else { Self::unavailable(self) }
+    }
+
     pub(crate) fn is_outage(&self) -> bool {
         matches!(self, Self::Unavailable { .. })
     }

@@ -3,6 +3,8 @@
 pub(crate) mod memory;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
+#[cfg(feature = "redis")]
+mod tair;
 #[cfg(any(feature = "redis", feature = "zookeeper"))]
 mod tls;
 #[cfg(feature = "zookeeper")]

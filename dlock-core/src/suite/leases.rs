@@ -49,7 +49,7 @@ pub(super) async fn crashed_waiters_do_not_stall_the_line(context: Context) {
             _ = &mut waiters => panic!("the waiters did not wait"),
             () = until_waiting(&locker, &theirs, 50) => {}
         }
-        waiters
+        Some(waiters)
     };
     context.crash_after(queue).await;
     guard.release().await.unwrap();

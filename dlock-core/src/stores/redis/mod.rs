@@ -1,16 +1,149 @@
+//! Redis, alone, under Sentinel or as a cluster, and Redlock over several servers.
+
+pub(super) mod client;
+pub(super) mod entry;
+pub(super) mod keys;
+mod poll;
+mod queue;
+pub(super) mod records;
+mod redlock;
+pub(super) mod scan;
+mod timestamp;
+mod vote;
+
+use std::{sync::Arc, time::Duration};
+
+use self::client::{Client, Config, Dialer};
+use super::{tair, tls::Tls};
 use crate::{
     LockError,
-    backend::Backend,
+    backend::{Backend, Backoff},
     builder::Settings,
-    url::{Options, StoreUrl},
+    url::{Address, Options, StoreUrl},
 };
-pub(super) async fn connect(_: StoreUrl, _: &Settings) -> Result<Box<dyn Backend>, LockError> {
-    Err(LockError::Unsupported("redis".into()))
+
+const PORT: u16 = 6379;
+const BACKOFF: Duration = Duration::from_millis(100);
+
+enum Strategy {
+    Queue,
+    Poll(Backoff),
+    Timestamp(Backoff),
 }
+
+impl Strategy {
+    fn from_options(options: &mut Options) -> Result<Self, LockError> {
+        Ok(match options.choice("strategy", &["queue", "poll", "timestamp"])? {
+            "poll" => Self::Poll(options.backoff(BACKOFF)?),
+            "timestamp" => Self::Timestamp(options.backoff(BACKOFF)?),
+            _ => Self::Queue,
+        })
+    }
+
+    fn on(self, client: Client) -> Box<dyn Backend> {
+        match self {
+            Self::Queue => Box::new(queue::Queue::new(client)),
+            Self::Poll(backoff) => Box::new(poll::Polling::new(client, &poll::RECIPE, backoff)),
+            Self::Timestamp(backoff) => Box::new(poll::Polling::new(client, &timestamp::RECIPE, backoff)),
+        }
+    }
+}
+
+pub(super) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
+    let scheme = url.scheme.clone();
+    let tls = Tls::from_options(&mut url.options, scheme.starts_with("rediss"))?;
+    let (family, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
+    let service = (topology == "sentinel" && !url.path.is_empty()).then(|| url.path.remove(0));
+    let database = database(&url.path)?;
+    let dialer = Dialer::Direct { credentials: url.credentials.clone(), database, tls };
+    let mut config = Config::new(dialer, &mut url.options, settings, topology == "cluster")?;
+    if family == "redlock" {
+        url.options.choice("strategy", &["majority"])?;
+        let (addresses, backoff) = (url.addresses(PORT)?, url.options.backoff(BACKOFF)?);
+        url.options.finish()?;
+        // A member's slow reply is dropped, so it could never ask for a script that it lacks.
+        config.send_script_source = true;
+        return Ok(Box::new(redlock::Redlock::connect(config, addresses, backoff).await?));
+    }
+    if family == "tair" {
+        url.options.choice("strategy", &["version"])?;
+        let (address, backoff) = (only_address(&url)?, url.options.backoff(BACKOFF)?);
+        url.options.finish()?;
+        let client = Client::single(Arc::new(config), Some(address)).await?;
+        return Ok(Box::new(tair::Versioned::connect(client, backoff).await?));
+    }
+    let strategy = Strategy::from_options(&mut url.options)?;
+    let client = match topology {
+        "cluster" => connect_cluster(config, url, database).await?,
+        "sentinel" => connect_sentinel(config, url, service).await?,
+        _ => {
+            let address = only_address(&url)?;
+            url.options.finish()?;
+            Client::single(Arc::new(config), Some(address)).await?
+        }
+    };
+    Ok(strategy.on(client))
+}
+
 pub(crate) async fn connect_pool(
-    _: deadpool_redis::Pool,
-    _: Options,
-    _: &Settings,
+    pool: deadpool_redis::Pool,
+    mut options: Options,
+    settings: &Settings,
 ) -> Result<Box<dyn Backend>, LockError> {
-    Err(LockError::Unsupported("redis".into()))
+    let config = Config::new(Dialer::Pool(pool), &mut options, settings, false)?;
+    let strategy = Strategy::from_options(&mut options)?;
+    options.finish()?;
+    Ok(strategy.on(Client::single(Arc::new(config), None).await?))
+}
+
+#[cfg(feature = "cluster")]
+async fn connect_cluster(config: Config, url: StoreUrl, database: u32) -> Result<Client, LockError> {
+    if database != 0 {
+        return Err(LockError::Config("a cluster has only database 0".into()));
+    }
+    let seeds = url.addresses(PORT)?;
+    url.options.finish()?;
+    Client::cluster(Arc::new(config), seeds).await
+}
+
+#[cfg(not(feature = "cluster"))]
+async fn connect_cluster(_: Config, _: StoreUrl, _: u32) -> Result<Client, LockError> {
+    Err(super::disabled("cluster"))
+}
+
+#[cfg(feature = "sentinel")]
+async fn connect_sentinel(
+    config: Config,
+    mut url: StoreUrl,
+    service: Option<String>,
+) -> Result<Client, LockError> {
+    let service = service.ok_or_else(|| {
+        LockError::Config("name the service, as in `redis+sentinel://a,b,c/mymaster`".into())
+    })?;
+    let [username, password] = ["sentinel_username", "sentinel_password"].map(|name| url.options.text(name));
+    let sentinels = url.addresses(26379)?;
+    url.options.finish()?;
+    Client::sentinel(Arc::new(config), sentinels, crate::url::Credentials { username, password }, service)
+        .await
+}
+
+#[cfg(not(feature = "sentinel"))]
+async fn connect_sentinel(_: Config, _: StoreUrl, _: Option<String>) -> Result<Client, LockError> {
+    Err(super::disabled("sentinel"))
+}
+
+fn database(path: &[String]) -> Result<u32, LockError> {
+    match path {
+        [] => Some(0),
+        [number] => number.trim().parse().ok(),
+        _ => None,
+    }
+    .ok_or_else(|| LockError::Config("the URL's path must end in a database number, or be empty".into()))
+}
+
+fn only_address(url: &StoreUrl) -> Result<Address, LockError> {
+    let [address] = url.addresses(PORT)?.try_into().map_err(|_| {
+        LockError::Config("this scheme takes one host; see redis+cluster, redis+sentinel and redlock".into())
+    })?;
+    Ok(address)
 }

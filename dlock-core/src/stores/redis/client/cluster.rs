@@ -1,0 +1,239 @@
+//! Which primary serves which slot.
+//!
+//! The client library's own cluster connection resends scripts and hides which server answered,
+//! and both matter here.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures_util::future::{ready, select_ok};
+use parking_lot::{Mutex, RwLock};
+use rand::seq::{IndexedRandom, SliceRandom};
+use redis::Value;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    super::{keys::slot, vote::vote},
+    Client, Config, Node, Route, Session,
+    node::{Listed, Locator, Place},
+    peer::Peer,
+    read,
+    restart::Past,
+    settle,
+};
+use crate::{LockError, backend::Answer, retry::retry, url::Address};
+
+/// How long a node is kept after it was last named as a primary.
+const NODE_GRACE: Duration = Duration::from_secs(10);
+const SHORTEST_REFRESH: Duration = Duration::from_millis(50);
+const PEERS_ASKED: usize = 3;
+
+impl Client {
+    pub(crate) async fn cluster(config: Arc<Config>, seeds: Vec<Address>) -> Result<Self, LockError> {
+        let cluster = Arc::new(Cluster {
+            config: config.clone(),
+            seeds,
+            ranges: RwLock::default(),
+            nodes: Mutex::default(),
+            peers: Mutex::default(),
+            stale: Arc::default(),
+        });
+        let connect = || async {
+            cluster.refresh(|| Past::NothingYet).await?;
+            settle(&cluster.primaries(), 1).await
+        };
+        retry("connect", config.timeout, connect).await?;
+        tokio::spawn(keep_fresh(Arc::downgrade(&cluster), cluster.stale.clone(), config.heartbeat()));
+        Ok(Self { config, route: Route::Cluster(cluster) })
+    }
+}
+
+async fn keep_fresh(cluster: Weak<Cluster>, stale: Arc<Notify>, heartbeat: Duration) {
+    loop {
+        sleep(SHORTEST_REFRESH).await;
+        _ = timeout(heartbeat, stale.notified()).await;
+        let Some(cluster) = cluster.upgrade() else { return };
+        if let Err(error) = cluster.refresh(|| Past::Unknown).await {
+            tracing::debug!(%error, "could not refresh the cluster's slots");
+        }
+    }
+}
+
+struct SlotRange {
+    slots: RangeInclusive<u16>,
+    primary: Address,
+    replicas: Vec<Address>,
+}
+
+pub(super) struct Cluster {
+    config: Arc<Config>,
+    seeds: Vec<Address>,
+    /// In the order of their slots.
+    ranges: RwLock<Vec<(SlotRange, Arc<Node>)>>,
+    nodes: Mutex<BTreeMap<Address, (Arc<Node>, Instant)>>,
+    peers: Mutex<BTreeMap<Address, Arc<Peer>>>,
+    stale: Arc<Notify>,
+}
+
+impl Cluster {
+    pub(super) fn session(&self, key: &[u8]) -> Result<Arc<Session>, LockError> {
+        let (slot, ranges) = (slot(key), self.ranges.read());
+        let range = ranges.get(ranges.partition_point(|(range, _)| *range.slots.end() < slot));
+        let node = range.filter(|(range, _)| range.slots.contains(&slot)).map(|(_, node)| node);
+        let node = node.ok_or_else(|| LockError::unavailable(format!("no node serves slot {slot}")));
+        node.and_then(|node| node.session()).inspect_err(|_| self.stale.notify_one())
+    }
+
+    /// In the order of their addresses.
+    pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
+        let ranges = self.ranges.read();
+        let nodes: BTreeMap<_, _> =
+            ranges.iter().map(|(range, node)| (&range.primary, node.clone())).collect();
+        nodes.into_values().collect()
+    }
+
+    /// `redirection` is `<slot> <host>:<port>`, where an empty host means the same one.
+    pub(super) async fn follow(
+        self: &Arc<Self>,
+        from: &Session,
+        redirection: &str,
+    ) -> Result<Arc<Session>, LockError> {
+        self.stale.notify_one();
+        let parse = || {
+            let (slot, target) = redirection.split_once(' ')?;
+            let (host, port) = target.rsplit_once(':')?;
+            let host = if host.is_empty() { &from.address.as_ref()?.host } else { host };
+            Some((slot.parse().ok()?, Address { host: host.into(), port: port.parse().ok()? }))
+        };
+        let (slot, address) = parse().ok_or_else(|| LockError::unavailable("a redirection names no node"))?;
+        self.node(&address, slot, Past::Unknown).settled().await.map_err(LockError::into_outage)
+    }
+
+    fn node(self: &Arc<Self>, address: &Address, first_slot: u16, past: Past) -> Arc<Node> {
+        let start = || {
+            let shard = Shard { cluster: Arc::downgrade(self), address: address.clone(), first_slot };
+            (Node::start(&self.config, Arc::new(shard), past), Instant::now())
+        };
+        let mut nodes = self.nodes.lock();
+        let (node, named) = nodes.entry(address.clone()).or_insert_with(start);
+        *named = Instant::now();
+        node.clone()
+    }
+
+    fn peer(&self, address: &Address) -> Arc<Peer> {
+        self.peers
+            .lock()
+            .entry(address.clone())
+            .or_insert_with(|| Arc::new(Peer::new(address.clone())))
+            .clone()
+    }
+
+    async fn refresh(self: &Arc<Self>, past: impl Fn() -> Past) -> Result<(), LockError> {
+        let mut known: BTreeSet<_> = self.seeds.iter().cloned().collect();
+        for (range, _) in self.ranges.read().iter() {
+            known.extend(range.replicas.iter().chain([&range.primary]).cloned());
+        }
+        self.peers.lock().retain(|address, _| known.contains(address));
+        let mut asked: Vec<_> = known.into_iter().collect();
+        asked.shuffle(&mut rand::rng());
+        let views = asked.iter().take(PEERS_ASKED).map(|address| Box::pin(self.view(address)));
+        let mut view = select_ok(views).await?.0;
+        view.sort_unstable_by_key(|range| *range.slots.start());
+        // Held while new nodes start, so that each finds its own slots when it first looks.
+        let mut ranges = self.ranges.write();
+        ranges.clear();
+        for range in view {
+            let node = self.node(&range.primary, *range.slots.start(), past());
+            ranges.push((range, node));
+        }
+        self.nodes.lock().retain(|_, (_, named)| named.elapsed() < NODE_GRACE);
+        Ok(())
+    }
+
+    /// The slots as one node sees them.
+    async fn view(&self, asked: &Address) -> Result<Vec<SlotRange>, LockError> {
+        let ask = redis::cmd("CLUSTER").arg("SLOTS").take();
+        let rows: Vec<Vec<Value>> = match self.peer(asked).ask(&self.config, &self.config.dialer, &ask).await
+        {
+            Err(LockError::Store(reason)) => return Err(LockError::Config(format!("{asked}: {reason}"))),
+            rows => rows?,
+        };
+        let address = |node: &Value| {
+            let [host, port, ..] = node.as_sequence()? else { return None };
+            let host = read::<String>(host).ok().filter(|host| !host.is_empty() && host != "?");
+            Some(Address { host: host.unwrap_or_else(|| asked.host.clone()), port: read(port).ok()? })
+        };
+        let range = |row: &Vec<Value>| {
+            let [first, last, primary, replicas @ ..] = row.as_slice() else { return None };
+            let replicas = replicas.iter().filter_map(address).collect();
+            Some(SlotRange {
+                slots: read(first).ok()?..=read(last).ok()?,
+                primary: address(primary)?,
+                replicas,
+            })
+        };
+        let ranges: Vec<_> = rows.iter().filter_map(range).collect();
+        if ranges.is_empty() {
+            Err(LockError::unavailable(format!("{asked} knows of no slots")))
+        } else {
+            Ok(ranges)
+        }
+    }
+}
+
+/// One primary's part of the cluster.
+struct Shard {
+    cluster: Weak<Cluster>,
+    address: Address,
+    /// Stands in for its slots while it is importing its first.
+    first_slot: u16,
+}
+
+impl Shard {
+    /// Its slots, and how many replicas it has.
+    fn share(&self) -> (Vec<RangeInclusive<u16>>, usize) {
+        let Some(cluster) = self.cluster.upgrade() else { return Default::default() };
+        let ranges = cluster.ranges.read();
+        let own = || ranges.iter().map(|(range, _)| range).filter(|range| range.primary == self.address);
+        (
+            own().map(|range| range.slots.clone()).collect(),
+            own().next().map_or(0, |range| range.replicas.len()),
+        )
+    }
+}
+
+impl Locator for Shard {
+    fn locate(&self) -> Answer<'_, Place> {
+        let (slots, replicas) = self.share();
+        Box::pin(ready(Ok(Place {
+            address: Some(self.address.clone()),
+            replicas: Some(Listed { healthy: replicas, all: replicas }),
+            home_slot: Some(slots.first().map_or(self.first_slot, |slots| *slots.start())),
+        })))
+    }
+
+    fn vouch_for<'a>(&'a self, address: &'a Address) -> Answer<'a, ()> {
+        Box::pin(async move {
+            let cluster = self.cluster.upgrade().ok_or_else(LockError::no_answer)?;
+            let voters: BTreeSet<_> =
+                cluster.ranges.read().iter().map(|(range, _)| range.primary.clone()).collect();
+            let cluster = &cluster;
+            let agrees = |voter: Address| async move {
+                Ok(cluster.view(&voter).await?.iter().any(|range| range.primary == *address).then_some(()))
+            };
+            vote(voters.into_iter().map(agrees), None).await.vouches_for(address)
+        })
+    }
+
+    /// At random, so that one slot on the move does not fail every acknowledgement.
+    fn any_slot(&self) -> Option<u16> {
+        Some(self.share().0.choose(&mut rand::rng()).cloned().map_or(self.first_slot, rand::random_range))
+    }
+}

@@ -1,0 +1,56 @@
+use std::{sync::atomic::AtomicU64, time::Duration};
+
+use tokio::sync::watch;
+
+use super::{super::keys::Keys, Dialer};
+use crate::{LockError, builder::Settings, url::Options};
+
+/// What all connections of one `Locker` share.
+pub(crate) struct Config {
+    pub(crate) dialer: Dialer,
+    pub(crate) keys: Keys,
+    pub(crate) lease: Duration,
+    pub(super) timeout: Duration,
+    pub(crate) send_script_source: bool,
+    /// `eviction=accept`
+    pub(super) accepts_eviction: bool,
+    /// `info=off` turns off all that rests on `INFO`: the checks for eviction, replicas and restarts.
+    pub(super) reads_info: bool,
+    /// `replicas=n`
+    pub(super) replicas: Option<usize>,
+    pub(crate) doubts: watch::Sender<()>,
+    pub(crate) last_token: AtomicU64,
+}
+
+impl Config {
+    pub(crate) fn new(
+        dialer: Dialer,
+        options: &mut Options,
+        settings: &Settings,
+        clustered: bool,
+    ) -> Result<Self, LockError> {
+        Ok(Self {
+            dialer,
+            keys: Keys::new(options.prefix(), clustered)?,
+            lease: settings.lease,
+            timeout: settings.timeout,
+            send_script_source: false,
+            accepts_eviction: options.choice("eviction", &["refuse", "accept"])? == "accept",
+            reads_info: options.choice("info", &["on", "off"])? == "on",
+            replicas: options.parsed::<u8>("replicas", "a count from 0 to 255")?.map(Into::into),
+            doubts: watch::Sender::new(()),
+            last_token: AtomicU64::new(0),
+        })
+    }
+
+    /// How long a connection may be silent before it is replaced: soon enough for a second try
+    /// within one operation, and for a renewal within the lease.
+    pub(crate) fn patience(&self) -> Duration {
+        (self.lease / 4).max(Duration::from_millis(250)).min(self.timeout / 2)
+    }
+
+    /// How often each server is checked.
+    pub(crate) fn heartbeat(&self) -> Duration {
+        (self.lease / 3).min(Duration::from_secs(1))
+    }
+}

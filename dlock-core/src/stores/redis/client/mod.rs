@@ -1,0 +1,277 @@
+//! Reaching the right Redis server, and knowing when its word can be trusted.
+//!
+//! A [`Client`] routes each command to a [`Node`], which keeps a [`Session`] with whichever
+//! server is its primary. Nothing here resends after a failure: that is core's decision.
+
+#[cfg(feature = "cluster")]
+mod cluster;
+mod config;
+mod dial;
+mod link;
+mod node;
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+mod peer;
+mod replicas;
+mod restart;
+#[cfg(feature = "sentinel")]
+mod sentinel;
+mod server;
+mod session;
+
+use std::{
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures_util::future::{join_all, try_join_all};
+use redis::{Arg, Cmd, FromRedisValue, Value};
+use tokio::{sync::watch, time::Instant};
+
+pub(crate) use self::{config::Config, dial::Dialer};
+pub(crate) use self::{link::read, node::Node, session::Session};
+use self::{node::Fixed, restart::Past};
+use super::keys::Keys;
+use crate::{
+    LockError,
+    backend::{Grant, Request},
+    retry::retry,
+    url::Address,
+};
+
+const MAX_REDIRECTS: usize = 6;
+
+/// Rounded up, so that the store never keeps a lock for less than its holder counts on.
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_micros().div_ceil(1000) as u64
+}
+
+pub(crate) struct Script {
+    source: &'static str,
+    hash: OnceLock<String>,
+}
+
+impl Script {
+    pub(super) const fn new(source: &'static str) -> Self {
+        Self { source, hash: OnceLock::new() }
+    }
+
+    fn start(&self, with_source: bool) -> Cmd {
+        let mut command = Cmd::with_capacity(12, 512);
+        if with_source {
+            command.arg("EVAL").arg(self.source);
+        } else {
+            command
+                .arg("EVALSHA")
+                .arg(self.hash.get_or_init(|| redis::Script::new(self.source).get_hash().into()));
+        }
+        command
+    }
+}
+
+pub(crate) struct Reply {
+    pub(crate) value: Value,
+    pub(crate) sent: Instant,
+    pub(crate) session: Arc<Session>,
+}
+
+impl Reply {
+    pub(crate) fn read<T: FromRedisValue>(&self) -> Result<T, LockError> {
+        read(&self.value)
+    }
+
+    /// Reads a yes or no to a renewal. A yes counts once the replicas have it.
+    pub(super) async fn renewal(&self, lease: Duration) -> Result<Option<Duration>, LockError> {
+        if self.read()? { self.session.replicated().await.map(|()| Some(lease)) } else { Ok(None) }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    config: Arc<Config>,
+    route: Route,
+}
+
+#[derive(Clone)]
+enum Route {
+    One(Arc<Node>),
+    #[cfg(feature = "cluster")]
+    Cluster(Arc<cluster::Cluster>),
+}
+
+impl Client {
+    /// `None` is the address of a pool.
+    pub(super) async fn single(config: Arc<Config>, address: Option<Address>) -> Result<Self, LockError> {
+        Self::through(Node::start(&config, Arc::new(Fixed(address)), Past::Nothing), config).await
+    }
+
+    async fn through(node: Arc<Node>, config: Arc<Config>) -> Result<Self, LockError> {
+        retry("connect", config.timeout, || node.settled()).await?;
+        Ok(Self { config, route: Route::One(node) })
+    }
+
+    /// One client for each address, of which a majority must be up and none misconfigured.
+    pub(super) async fn independent(
+        config: Arc<Config>,
+        addresses: Vec<Address>,
+    ) -> Result<Vec<Self>, LockError> {
+        let start = |address| Node::start(&config, Arc::new(Fixed(Some(address))), Past::NothingYet);
+        let nodes: Vec<_> = addresses.into_iter().map(start).collect();
+        let sessions = retry("connect", config.timeout, || settle(&nodes, nodes.len() / 2 + 1)).await?;
+        let mut servers: Vec<_> = sessions.iter().filter_map(|session| session.run_id.as_ref()).collect();
+        servers.sort_unstable();
+        if servers.windows(2).any(|pair| pair[0] == pair[1]) {
+            return Err(LockError::Config("two of the hosts are the same server".into()));
+        }
+        Ok(nodes.into_iter().map(|node| Self { config: config.clone(), route: Route::One(node) }).collect())
+    }
+
+    pub(super) fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.config.timeout
+    }
+
+    pub(crate) fn keys(&self) -> &Keys {
+        &self.config.keys
+    }
+
+    pub(crate) fn doubts(&self) -> watch::Receiver<()> {
+        self.config.doubts.subscribe()
+    }
+
+    pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
+        match &self.route {
+            Route::One(node) => vec![node.clone()],
+            #[cfg(feature = "cluster")]
+            Route::Cluster(cluster) => cluster.primaries(),
+        }
+    }
+
+    pub(super) fn is_connected(&self) -> bool {
+        self.primaries().iter().all(|node| node.session().is_ok())
+    }
+
+    #[cfg_attr(not(feature = "cluster"), allow(unused_variables))]
+    fn session<K: AsRef<[u8]>>(&self, key: impl FnOnce() -> K) -> Result<Arc<Session>, LockError> {
+        match &self.route {
+            Route::One(node) => node.session(),
+            #[cfg(feature = "cluster")]
+            Route::Cluster(cluster) => cluster.session(key().as_ref()),
+        }
+    }
+
+    /// Fails while the server of this lock is unreachable, or may have lost locks that are still held.
+    pub(crate) fn may_grant(&self, name: &str) -> Result<(), LockError> {
+        self.session(|| self.keys().lock(name))?.may_grant()
+    }
+
+    /// The lowest token that can follow those seen, even if a server has lost its counter and its clock is behind.
+    pub(crate) fn token_floor(&self) -> u64 {
+        self.config.last_token.load(Relaxed) + 1
+    }
+
+    /// Turns the server's yes into a grant, once that is safe.
+    pub(crate) async fn grant(
+        &self,
+        reply: &Reply,
+        token: u64,
+        request: &Request,
+    ) -> Result<Grant, LockError> {
+        reply.session.may_grant()?;
+        reply.session.replicated().await?;
+        self.config.last_token.fetch_max(token, Relaxed);
+        Ok(Grant { token, sent: reply.sent, lease: request.lease })
+    }
+
+    pub(crate) async fn health(&self) -> Result<(), LockError> {
+        let check = async |node: Arc<Node>| {
+            let session = node.session()?;
+            session.link.ask(&redis::cmd("PING")).await?;
+            session.may_grant()?;
+            session.replicated().await
+        };
+        try_join_all(self.primaries().into_iter().map(check)).await.map(drop)
+    }
+
+    /// Sends one command to the server of `key`.
+    pub(crate) async fn ask(&self, key: &[u8], command: &Cmd) -> Result<Reply, LockError> {
+        self.exchange(key, |_, _| command.clone()).await
+    }
+
+    /// Runs a script. `arguments` adds the count of keys and all after it, anew for each sending.
+    pub(super) async fn eval(
+        &self,
+        script: &Script,
+        key: &[u8],
+        mut arguments: impl FnMut(&Session, &mut Cmd),
+    ) -> Result<Reply, LockError> {
+        let build = |session: &Session, lacks_script: bool| {
+            let mut command = script.start(lacks_script || self.config.send_script_source);
+            arguments(session, &mut command);
+            command
+        };
+        self.exchange(key, build).await
+    }
+
+    /// [`eval`](Self::eval) with arguments that do not change.
+    pub(super) async fn eval_with(&self, script: &Script, key: &[u8], rest: Cmd) -> Result<Reply, LockError> {
+        let append = |_: &Session, command: &mut Cmd| {
+            for argument in rest.args_iter() {
+                if let Arg::Simple(bytes) = argument {
+                    command.arg(bytes);
+                }
+            }
+        };
+        self.eval(script, key, append).await
+    }
+
+    /// Sends again only where the server says that it did not run the command.
+    async fn exchange(
+        &self,
+        key: &[u8],
+        mut build: impl FnMut(&Session, bool) -> Cmd,
+    ) -> Result<Reply, LockError> {
+        let mut session = self.session(|| key)?;
+        let (mut lacks_script, mut asking) = (false, false);
+        for _ in 0..MAX_REDIRECTS {
+            let command = build(&session, lacks_script);
+            let sent = Instant::now();
+            let error = match session.link.send(&command, asking).await? {
+                Value::ServerError(error) => error,
+                value => return Ok(Reply { value, sent, session }),
+            };
+            if error.code() == "NOSCRIPT" {
+                lacks_script = true;
+            } else {
+                asking = error.code() == "ASK";
+                session = self.redirect(&session, &error).await?;
+            }
+        }
+        Err(LockError::unavailable("the cluster's nodes keep redirecting"))
+    }
+
+    async fn redirect(&self, from: &Session, error: &redis::ServerError) -> Result<Arc<Session>, LockError> {
+        #[cfg(feature = "cluster")]
+        if let Route::Cluster(cluster) = &self.route
+            && matches!(error.code(), "MOVED" | "ASK")
+        {
+            return cluster.follow(from, error.details().unwrap_or_default()).await;
+        }
+        Err(from.link.refused(error))
+    }
+}
+
+/// The sessions of the nodes that are up, if there are `needed` of them and no node is misconfigured.
+async fn settle(nodes: &[Arc<Node>], needed: usize) -> Result<Vec<Arc<Session>>, LockError> {
+    let (mut sessions, mut outage) = (Vec::new(), None);
+    for outcome in join_all(nodes.iter().map(|node| node.settled())).await {
+        match outcome {
+            Ok(session) => sessions.push(session),
+            Err(error) if error.is_outage() => outage = Some(error),
+            Err(error) => return Err(error),
+        }
+    }
+    outage.filter(|_| sessions.len() < needed).map_or(Ok(sessions), Err)
+}

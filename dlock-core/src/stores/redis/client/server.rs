@@ -1,0 +1,69 @@
+//! What `INFO` says of a server, and whether locks can be kept there.
+
+use std::time::Duration;
+
+use super::{Config, link::Link, read};
+use crate::LockError;
+
+pub(super) struct Server {
+    /// Changes when the process does.
+    pub(super) run_id: String,
+    /// The replication stream that it followed before its last promotion, if it ever was a replica.
+    pub(super) promoted_from: Option<String>,
+    /// No more than the true time.
+    pub(super) uptime: Duration,
+    pub(super) replicas_online: usize,
+    /// Of those online, the ones heard from in the last two seconds.
+    pub(super) replicas_lively: usize,
+}
+
+impl Server {
+    pub(super) async fn examine(config: &Config, link: &Link) -> Result<Self, LockError> {
+        let info = link.ask(&redis::cmd("INFO")).await.map_err(|error| match error {
+            LockError::Config(reason) | LockError::Store(reason)
+                if reason.to_lowercase().contains("info") =>
+            {
+                LockError::Config(format!(
+                    "INFO is needed to check for eviction, replicas and restarts; allow it, or accept the \
+                     risk with `info=off` ({reason})"
+                ))
+            }
+            error => error,
+        })?;
+        Self::from_info(config, &link.name, &read::<String>(&info)?)
+    }
+
+    fn from_info(config: &Config, name: &str, info: &str) -> Result<Self, LockError> {
+        let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let misconfigured = |reason: &str| Err(LockError::Config(format!("{name} {reason}")));
+        if field("redis_mode").or(field("server_mode")) == Some("sentinel") {
+            return misconfigured("is a sentinel; use `redis+sentinel://`");
+        }
+        if field("cluster_enabled") == Some("1") && !config.keys.is_clustered() {
+            return misconfigured("is part of a cluster; use `redis+cluster://`");
+        }
+        if field("role") == Some("slave") {
+            return Err(LockError::unavailable(format!("{name} is a replica, not a primary")));
+        }
+        if let Some(policy) = field("maxmemory_policy").filter(|policy| *policy != "noeviction")
+            && field("maxmemory") != Some("0")
+            && !config.accepts_eviction
+        {
+            return misconfigured(&format!(
+                "may evict locks: set its `maxmemory-policy` to `noeviction` (it is `{policy}`), or accept the \
+                 risk with `eviction=accept`"
+            ));
+        }
+        let online =
+            || info.lines().filter(|line| line.starts_with("slave") && line.contains("state=online"));
+        let is_lively = |line: &&str| line.split(',').any(|part| matches!(part, "lag=0" | "lag=1"));
+        let seconds: u64 = field("uptime_in_seconds").and_then(|text| text.parse().ok()).unwrap_or(0);
+        Ok(Self {
+            run_id: field("run_id").unwrap_or_default().into(),
+            promoted_from: field("master_replid2").filter(|id| id.contains(|c| c != '0')).map(Into::into),
+            uptime: Duration::from_secs(seconds.saturating_sub(1)),
+            replicas_online: online().count(),
+            replicas_lively: online().filter(is_lively).count(),
+        })
+    }
+}

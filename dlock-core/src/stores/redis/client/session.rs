@@ -1,0 +1,78 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+
+use super::{link::Link, replicas::Replicas};
+use crate::{LockError, url::Address};
+
+pub(super) type Acknowledgement = oneshot::Sender<Result<(), LockError>>;
+
+/// A connection to one server process that was found fit to keep locks.
+pub(crate) struct Session {
+    /// Tells this session from every other in the process.
+    pub(crate) id: u64,
+    pub(crate) link: Link,
+    pub(crate) address: Option<Address>,
+    pub(super) run_id: Option<String>,
+    pub(super) trust: Arc<Trust>,
+    acknowledgements: mpsc::UnboundedSender<Acknowledgement>,
+}
+
+/// What a node's sessions may count on. It outlives each of them.
+pub(super) struct Trust {
+    pub(super) quiet_until: Mutex<Instant>,
+    pub(super) replicas: Mutex<Replicas>,
+}
+
+impl Session {
+    pub(super) fn new(
+        link: Link,
+        address: Option<Address>,
+        run_id: Option<String>,
+        trust: Arc<Trust>,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Acknowledgement>) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (acknowledgements, requests) = mpsc::unbounded_channel();
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        (Arc::new(Self { id, link, address, run_id, trust, acknowledgements }), requests)
+    }
+
+    pub(crate) fn may_grant(&self) -> Result<(), LockError> {
+        let pause = self.trust.quiet_until.lock().saturating_duration_since(Instant::now());
+        if pause.is_zero() {
+            return Ok(());
+        }
+        let reason =
+            format!("{} restarted or took over, so grants wait for earlier leases to end", self.link.name);
+        Err(LockError::Unavailable { reason, retry_after: Some(pause) })
+    }
+
+    /// Whether this server's word alone is enough for a grant.
+    pub(crate) fn is_sole_authority(&self) -> bool {
+        !self.link.is_closed() && !self.trust.replicas.lock().matter() && self.may_grant().is_ok()
+    }
+
+    /// Resolves once all that this session has heard answered would survive a failover.
+    pub(crate) async fn replicated(&self) -> Result<(), LockError> {
+        let closed = || LockError::unavailable(format!("{}: the connection was closed", self.link.name));
+        // The counts may be those of the next server by now.
+        let matter = self.trust.replicas.lock().matter();
+        if !matter && !self.link.is_closed() {
+            return Ok(());
+        }
+        self.request_acknowledgement().await.unwrap_or_else(|_| Err(closed()))
+    }
+
+    pub(super) fn request_acknowledgement(&self) -> oneshot::Receiver<Result<(), LockError>> {
+        let (sender, receiver) = oneshot::channel();
+        _ = self.acknowledgements.send(sender);
+        receiver
+    }
+}

@@ -1,0 +1,98 @@
+//! Where things are kept.
+//!
+//! A lock is `<prefix><name>`. Every helper key has the byte 0xFF after the prefix, which no UTF-8
+//! name contains, so a name can never touch one and an ACL on the prefix covers them all.
+
+use std::{io::Write, sync::LazyLock};
+
+use crc16::{State, XMODEM};
+
+use crate::{LockError, records::Digest};
+
+const SLOTS: u16 = 16384;
+const HELPER: u8 = 0xFF;
+
+/// The cluster slot of a key.
+pub(crate) fn slot(key: &[u8]) -> u16 {
+    let tag = || {
+        let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
+        Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]).filter(|tag| !tag.is_empty())
+    };
+    State::<XMODEM>::calculate(tag().unwrap_or(key)) % SLOTS
+}
+
+/// For each slot, the lowest number whose digits hash to it. As a tag it puts a helper key in
+/// the slot of its lock, whatever braces the lock's name has.
+static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let mut tags = vec![None; SLOTS.into()];
+    let mut missing = SLOTS;
+    for number in 0u32.. {
+        let tag = &mut tags[usize::from(slot(number.to_string().as_bytes()))];
+        if tag.is_none() {
+            *tag = Some(number);
+            missing -= 1;
+        }
+        if missing == 0 {
+            break;
+        }
+    }
+    tags.into_iter().flatten().collect()
+});
+
+pub(crate) struct Keys {
+    prefix: String,
+    clustered: bool,
+}
+
+impl Keys {
+    pub(super) fn new(prefix: String, clustered: bool) -> Result<Self, LockError> {
+        if clustered && prefix.contains(['{', '}']) {
+            return Err(LockError::Config("on a cluster the prefix must not contain braces".into()));
+        }
+        Ok(Self { prefix, clustered })
+    }
+
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    pub(super) fn is_clustered(&self) -> bool {
+        self.clustered
+    }
+
+    pub(crate) fn lock(&self, name: &str) -> Vec<u8> {
+        [self.prefix.as_bytes(), name.as_bytes()].concat()
+    }
+
+    pub(super) fn write_lock(&self, key: &mut Vec<u8>, name: &str) {
+        key.extend(self.prefix.as_bytes());
+        key.extend(name.as_bytes());
+    }
+
+    /// The slot of a lock, where slots matter.
+    pub(super) fn cluster_slot(&self, name: &str) -> Option<u16> {
+        self.clustered.then(|| slot(&self.lock(name)))
+    }
+
+    /// `<prefix> FF [{tag}] <kind> <name>`
+    pub(super) fn write_helper(&self, key: &mut Vec<u8>, slot: Option<u16>, kind: &str, name: &str) {
+        key.extend(self.prefix.as_bytes());
+        key.push(HELPER);
+        if let Some(slot) = slot {
+            _ = write!(key, "{{{}}}", TAGS[usize::from(slot)]);
+        }
+        key.extend(kind.as_bytes());
+        key.extend(name.as_bytes());
+    }
+
+    pub(crate) fn helper(&self, slot: Option<u16>, kind: &str, name: &str) -> Vec<u8> {
+        let mut key = Vec::with_capacity(self.prefix.len() + kind.len() + name.len() + 12);
+        self.write_helper(&mut key, slot, kind, name);
+        key
+    }
+
+    pub(super) fn record(&self, digest: &Digest) -> Vec<u8> {
+        let half = |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | u128::from(byte));
+        self.helper(None, "record:", &format!("{:032x}{:032x}", half(&digest[..16]), half(&digest[16..])))
+    }
+}

@@ -1,0 +1,97 @@
+//! The connection on which this process hears of hand-overs and revocations.
+//!
+//! A message is `revoked`, or an owner's 32 digits and a token. None has to arrive.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures_util::StreamExt;
+use rand::seq::IndexedRandom;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    super::client::{Dialer, Session, read},
+    line::{Lines, Offer},
+};
+use crate::{LockError, backend::Owner, retry::Pauses};
+
+/// How long a user that may not subscribe waits before it asks again.
+const DENIED_PAUSE: Duration = Duration::from_secs(10);
+
+pub(super) async fn listen(lines: Arc<Lines>, inbox: String) {
+    let name = lines.client.keys().helper(None, "inbox:", &inbox);
+    let mut pauses = Pauses::new();
+    loop {
+        let Err(error) = listen_once(&lines, &name).await;
+        lines.set_listening(false);
+        tracing::debug!(%error, "not listening for hand-overs");
+        sleep(if error.is_outage() { pauses.next() } else { DENIED_PAUSE }).await;
+    }
+}
+
+async fn listen_once(lines: &Lines, name: &[u8]) -> Result<Infallible, LockError> {
+    // A cluster passes each message on to all its nodes.
+    let node = lines.client.primaries().choose(&mut rand::rng()).cloned();
+    let session = node.ok_or_else(LockError::no_answer)?.session()?;
+    let inbox = Inbox { lines, session: &session, name };
+    let listen = async {
+        match lines.client.config().dialer {
+            Dialer::Pool(_) => inbox.pop().await,
+            Dialer::Direct { .. } => inbox.subscribe().await,
+        }
+    };
+    tokio::select! {
+        failure = listen => failure,
+        () = session.link.closed() => Err(LockError::unavailable("the session has ended")),
+    }
+}
+
+struct Inbox<'a> {
+    lines: &'a Lines,
+    session: &'a Session,
+    name: &'a [u8],
+}
+
+impl Inbox<'_> {
+    async fn subscribe(&self) -> Result<Infallible, LockError> {
+        let config = self.lines.client.config();
+        let subscriber = config.dialer.subscribe(config, self.session.address.as_ref(), self.name).await?;
+        let (mut commands, messages) = subscriber.split();
+        self.lines.set_listening(true);
+        let stays_alive = async {
+            while let Ok(Ok(())) = timeout(config.patience(), commands.ping()).await {
+                sleep(config.heartbeat()).await;
+            }
+        };
+        tokio::select! {
+            () = messages.for_each(async |message| self.deliver(message.get_payload_bytes())) => {}
+            () = stays_alive => {}
+        }
+        // The server may have gone, and holders should learn that now and not at their next renewal.
+        _ = self.session.link.ask(&redis::cmd("PING")).await;
+        Err(LockError::unavailable("the subscription has ended"))
+    }
+
+    async fn pop(&self) -> Result<Infallible, LockError> {
+        let config = self.lines.client.config();
+        let link = config.dialer.link(config, None).await?;
+        // Short enough that an empty answer, which the server times in tenths of a second, is not taken for silence.
+        let pop = redis::cmd("BLPOP").arg(self.name).arg(config.patience().as_secs_f64() / 4.0).take();
+        loop {
+            if let Some((_, message)) = read::<Option<(Vec<u8>, Vec<u8>)>>(&link.ask(&pop).await?)? {
+                self.deliver(&message);
+            }
+            self.lines.set_listening(true);
+        }
+    }
+
+    fn deliver(&self, message: &[u8]) {
+        let hand_over = || {
+            let (owner, token) = str::from_utf8(message).ok()?.split_at_checked(32)?;
+            Some((Owner(u128::from_str_radix(owner, 16).ok()?), token.parse().ok()?))
+        };
+        match hand_over() {
+            Some((owner, token)) => self.lines.offer(owner, Offer { token, session: self.session.id }),
+            None => self.lines.client.config().doubts.send_replace(()),
+        }
+    }
+}

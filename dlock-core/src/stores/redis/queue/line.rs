@@ -1,0 +1,208 @@
+//! This process's waiters. However many wait for a key, one task checks on them with the server,
+//! to show that they are alive and to notice a lost message, an expiry or another client's `DEL`.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use redis::Value;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    super::client::{Client, Reply, Session},
+    commit::{Committer, Operation},
+};
+use crate::{
+    LockError,
+    backend::{Owner, Request, wait::SILENCE},
+    telemetry,
+};
+
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+/// While no message can arrive, or the last check failed.
+const CHECK_OFTEN: Duration = Duration::from_millis(50);
+
+/// A reply that found a request waiting.
+#[derive(Clone)]
+pub(super) struct Sighting {
+    pub(super) place: u64,
+    /// Every later grant of the key has a higher token.
+    pub(super) mark: u64,
+    next_expiry: Option<Duration>,
+    pub(super) sent: Instant,
+    pub(super) session: Arc<Session>,
+}
+
+impl Sighting {
+    pub(super) fn from_reply(reply: &Reply) -> Result<Self, LockError> {
+        let (place, mark, ttl): (u64, u64, i64) = reply.read()?;
+        let next_expiry = u64::try_from(ttl).ok().map(|ttl| Duration::from_millis(ttl + 1));
+        Ok(Self { place, mark, next_expiry, sent: reply.sent, session: reply.session.clone() })
+    }
+}
+
+/// A message that the lock has been handed over.
+#[derive(Clone, Copy)]
+pub(super) struct Offer {
+    pub(super) token: u64,
+    /// The session with the server that sent it.
+    pub(super) session: u64,
+}
+
+pub(super) struct Seat {
+    request: Arc<Request>,
+    offer: Mutex<Option<Offer>>,
+    call: Notify,
+}
+
+impl Seat {
+    /// Without an offer, the waiter is to ask the server again.
+    pub(super) async fn called(&self) -> Option<Offer> {
+        self.call.notified().await;
+        self.offer.lock().take()
+    }
+}
+
+struct Line {
+    /// By their place in the server's line.
+    seats: BTreeMap<u64, Arc<Seat>>,
+    latest: Sighting,
+    failure: Option<LockError>,
+    checking_since: Option<Instant>,
+    _checker: AbortOnDropHandle<()>,
+}
+
+pub(super) struct Lines {
+    pub(super) client: Client,
+    pub(super) committer: Committer,
+    seats: Mutex<HashMap<Owner, Arc<Seat>>>,
+    by_key: Mutex<HashMap<String, Line>>,
+    listening: AtomicBool,
+    listening_changed: Notify,
+}
+
+impl Lines {
+    pub(super) fn new(client: Client, committer: Committer) -> Arc<Self> {
+        let (seats, by_key, listening, listening_changed) = Default::default();
+        Arc::new(Self { client, committer, seats, by_key, listening, listening_changed })
+    }
+
+    pub(super) fn seat(&self, request: &Arc<Request>) -> Arc<Seat> {
+        let seat = Arc::new(Seat { request: request.clone(), offer: Mutex::default(), call: Notify::new() });
+        self.seats.lock().insert(request.owner, seat.clone());
+        seat
+    }
+
+    pub(super) fn unseat(&self, owner: Owner) {
+        self.seats.lock().remove(&owner);
+    }
+
+    pub(super) fn offer(&self, owner: Owner, offer: Offer) {
+        if let Some(seat) = self.seats.lock().get(&owner) {
+            *seat.offer.lock() = Some(offer);
+            seat.call.notify_one();
+        }
+    }
+
+    /// Messages may have been missed, so every line is checked at once.
+    pub(super) fn set_listening(&self, listening: bool) {
+        if self.listening.swap(listening, Relaxed) != listening {
+            self.listening_changed.notify_waiters();
+        }
+    }
+
+    pub(super) fn join(self: &Arc<Self>, seat: &Arc<Seat>, sighting: Sighting) {
+        let key = &seat.request.key;
+        let mut by_key = self.by_key.lock();
+        let line = by_key.entry(key.clone()).or_insert_with(|| Line {
+            seats: BTreeMap::new(),
+            latest: sighting.clone(),
+            failure: None,
+            checking_since: None,
+            _checker: AbortOnDropHandle::new(tokio::spawn(
+                self.clone().check(key.clone(), sighting.next_expiry),
+            )),
+        });
+        line.seats.insert(sighting.place, seat.clone());
+        (line.latest, line.failure) = (sighting, None);
+    }
+
+    /// Gives the latest sighting of anyone in that line.
+    pub(super) fn leave(&self, key: &str, place: u64) -> Option<Sighting> {
+        let mut by_key = self.by_key.lock();
+        let line = by_key.get_mut(key)?;
+        line.seats.remove(&place);
+        if line.seats.is_empty() {
+            by_key.remove(key).map(|line| line.latest)
+        } else {
+            Some(line.latest.clone())
+        }
+    }
+
+    pub(super) fn outage(&self, key: &str) -> Option<LockError> {
+        let by_key = self.by_key.lock();
+        let line = by_key.get(key)?;
+        let is_silent = line.checking_since.is_some_and(|since| since.elapsed() > SILENCE);
+        line.failure.clone().or_else(|| is_silent.then(LockError::no_answer))
+    }
+
+    /// Ends when its line does.
+    async fn check(self: Arc<Self>, key: String, mut sooner: Option<Duration>) {
+        loop {
+            let changed = self.listening_changed.notified();
+            let usual = if self.listening.load(Relaxed) { CHECK_EVERY } else { CHECK_OFTEN };
+            let pause = usual.min(self.client.config().lease / 3).min(sooner.unwrap_or(usual));
+            _ = timeout(pause, changed).await;
+            let Some((place, first)) = self.start_check(&key) else { return };
+            let reply = self.committer.submit(Operation::Check, &first.request).await;
+            sooner = self.finish_check(&key, place, reply);
+        }
+    }
+
+    fn start_check(&self, key: &str) -> Option<(u64, Arc<Seat>)> {
+        let mut by_key = self.by_key.lock();
+        let line = by_key.get_mut(key)?;
+        line.checking_since = Some(Instant::now());
+        line.seats.first_key_value().map(|(place, seat)| (*place, seat.clone()))
+    }
+
+    /// Says how soon to check again, if sooner than usual.
+    fn finish_check(&self, key: &str, place: u64, reply: Result<Reply, LockError>) -> Option<Duration> {
+        let mut by_key = self.by_key.lock();
+        let line = by_key.get_mut(key)?;
+        (line.checking_since, line.failure) = (None, None);
+        let called = match reply {
+            // If the first lost its place then so may the rest have. Each keeps it if it has not.
+            Ok(Reply { value: Value::Int(0), .. }) if line.seats.contains_key(&place) => {
+                std::mem::take(&mut line.seats)
+            }
+            Ok(Reply { value: Value::Int(_), .. }) => line.seats.remove_entry(&place).into_iter().collect(),
+            reply => match reply.and_then(|reply| Sighting::from_reply(&reply)) {
+                Ok(sighting) => {
+                    line.latest = sighting;
+                    return line.latest.next_expiry;
+                }
+                Err(error) => {
+                    telemetry::store_error("check", &error);
+                    line.failure = Some(error);
+                    return Some(CHECK_OFTEN);
+                }
+            },
+        };
+        if line.seats.is_empty() {
+            by_key.remove(key);
+        }
+        called.values().for_each(|seat| seat.call.notify_one());
+        Some(Duration::ZERO)
+    }
+}

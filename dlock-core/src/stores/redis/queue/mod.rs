@@ -1,0 +1,127 @@
+//! The `queue` strategy: waiters stand in a line in the store, and a release hands the lock to
+//! the first of them with a message to its process alone.
+
+mod commit;
+mod inbox;
+mod line;
+mod waiter;
+
+use std::{sync::Arc, time::Duration};
+
+use redis::{Cmd, ToRedisArgs};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{
+    commit::{Committer, Operation},
+    line::Lines,
+    waiter::Waiter,
+};
+use super::{
+    client::{Client, Dialer, Reply, Script},
+    entry,
+    keys::Keys,
+    poll,
+    records::RedisRecords,
+    scan,
+};
+use crate::{
+    LockError, LockInfo, Page,
+    backend::{Answer, Backend, Grant, Owner, Request, Shape, contend},
+    records::RecordStore,
+};
+
+static OPERATE: Script = Script::new(concat!(
+    include_str!("../common.lua"),
+    include_str!("lock.lua"),
+    include_str!("operate.lua")
+));
+
+pub(super) struct Queue {
+    lines: Arc<Lines>,
+    _listener: AbortOnDropHandle<()>,
+}
+
+/// The helper keys that the scripts derive from a line's key. A cluster must be told of them, so
+/// that it holds a script back while only some have moved to another node.
+fn declared_keys(keys: &Keys, name: &str) -> Vec<Vec<u8>> {
+    let Some(slot) = keys.cluster_slot(name) else { return Vec::new() };
+    let line = keys.helper(Some(slot), "line:", name);
+    [&b"\xFFpresent"[..], b"\xFFholders", b"\xFFsince"].map(|suffix| [&line, suffix].concat()).into()
+}
+
+impl Queue {
+    pub(super) fn new(client: Client) -> Self {
+        let kind = if matches!(client.config().dialer, Dialer::Pool(_)) { "list" } else { "" };
+        let inbox = format!("{kind}{:016x}", rand::random::<u64>());
+        let lines = Lines::new(client.clone(), Committer::start(client, inbox.clone()));
+        Self { _listener: AbortOnDropHandle::new(tokio::spawn(inbox::listen(lines.clone(), inbox))), lines }
+    }
+
+    fn client(&self) -> &Client {
+        &self.lines.client
+    }
+
+    async fn operate(&self, name: &str, arguments: impl ToRedisArgs) -> Result<Reply, LockError> {
+        let layout = self.client().keys();
+        let mut keys = vec![layout.lock(name), layout.helper(layout.cluster_slot(name), "line:", name)];
+        keys.extend(declared_keys(layout, name));
+        let mut rest = Cmd::new();
+        rest.arg(keys.len()).arg(&keys).arg(arguments);
+        self.client().eval_with(&OPERATE, &keys[0], rest).await
+    }
+}
+
+impl Backend for Queue {
+    fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
+        Box::pin(contend(request, Waiter::new(&self.lines, request)))
+    }
+
+    fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>> {
+        // While a slot moves, only a script on a single key is sure to run.
+        if self.client().keys().is_clustered() && request.shape == Shape::Exclusive {
+            return Box::pin(poll::RECIPE.renew(
+                self.client(),
+                &request.key,
+                request.owner.to_string(),
+                lease,
+            ));
+        }
+        let reply = self.lines.committer.submit(Operation::Renew(lease), request);
+        Box::pin(async move { reply.await?.renewal(lease).await })
+    }
+
+    fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
+        let reply = self.lines.committer.submit(Operation::Release, request);
+        Box::pin(async { reply.await?.read::<bool>().map(drop) })
+    }
+
+    fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {
+        Box::pin(async move { Ok(entry::describe(key, self.operate(key, "inspect").await?.read()?)) })
+    }
+
+    fn health(&self) -> Answer<'_, ()> {
+        Box::pin(self.client().health())
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str, cursor: Option<&'a str>, limit: usize) -> Answer<'a, Page> {
+        Box::pin(scan::list(self, self.client(), prefix, cursor, limit))
+    }
+
+    fn revoke<'a>(&'a self, key: &'a str, owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
+        let arguments = ("revoke", entry::owners(owners), self.client().keys().helper(None, "inbox:", ""));
+        Box::pin(async move { self.operate(key, arguments).await.map(drop) })
+    }
+
+    fn supports(&self, _: Shape) -> bool {
+        true
+    }
+
+    fn doubts(&self) -> Option<watch::Receiver<()>> {
+        Some(self.client().doubts())
+    }
+
+    fn records(&self) -> Option<Arc<dyn RecordStore>> {
+        Some(Arc::new(RedisRecords(self.client().clone())))
+    }
+}

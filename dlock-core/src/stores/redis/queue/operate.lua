@@ -1,0 +1,34 @@
+-- Looking at one lock, and revoking it.
+-- KEYS: the lock, its line
+-- ARGV: `inspect`                                   -> {now in ms, waiters, {{value, ms to live}}}
+--       `revoke`, owners, the prefix of inboxes     -> 1
+local lock = load(open(KEYS[1], KEYS[2]))
+inbox_prefix = ARGV[3]
+
+local holders = {}
+if shared_shape(lock.value) then
+  local expiries = redis.call('ZRANGE', lock.holders, 0, -1, 'WITHSCORES')
+  for index = 1, #expiries, 2 do
+    holders[#holders + 1] = {holding(lock, expiries[index]), expiries[index + 1] - clock()}
+  end
+elseif lock.value then
+  holders[1] = {lock.value, redis.call('PTTL', lock.key)}
+end
+if ARGV[1] == 'inspect' then return {clock(), redis.call('ZCARD', lock.line), holders} end
+
+for _, holder in ipairs(holders) do
+  local value = holder[1]
+  local owner = owner_among(value, ARGV[2])
+  if owner == 'foreign' then
+    redis.call('DEL', lock.key)
+  elseif owner and not revoked(value) then
+    if shared_shape(lock.value) then
+      local entry, since = string.match(value, '^(.*)|(%d+)$')
+      redis.call('HSET', lock.since, entry, since .. '!')
+    else
+      redis.call('APPEND', lock.key, '!')
+    end
+    tell(select(2, shape_and_inbox(value)), 'revoked')
+  end
+end
+return 1

@@ -1,0 +1,51 @@
+-- What a request can do to a loaded lock. batch.lua lists the replies.
+
+local function acquire(lock, entry, lease, waits)
+  -- The request was sent before, or was handed the lock while it waited.
+  if holding(lock, entry) then return grant(lock, entry, lease) end
+  local ours, theirs = shape_and_inbox(entry), shared_shape(lock.value)
+  if theirs and theirs ~= ours and starts(theirs, 'p') and starts(ours, 'p') then
+    return -string.sub(theirs, 2)
+  end
+  if not waits then
+    hand_over(lock)
+    return redis.call('EXISTS', lock.line) == 0 and has_room(lock, ours) and grant(lock, entry, lease) or 0
+  end
+  local place = tonumber(redis.call('ZSCORE', lock.line, entry))
+  if not place then
+    place = next_token()
+    redis.call('ZADD', lock.line, digits(place), entry)
+  end
+  show_presence(lock, entry, lease)
+  return hand_over(lock, entry) or still_waiting(lock, place)
+end
+
+-- Never joins the line, so it is harmless after the entry has left it.
+local function check(lock, entry, lease)
+  if holding(lock, entry) then return 1 end
+  local place = tonumber(redis.call('ZSCORE', lock.line, entry))
+  if not place then return 0 end
+  show_presence(lock, entry, lease)
+  return hand_over(lock, entry) and 1 or still_waiting(lock, place)
+end
+
+local function renew(lock, entry, lease)
+  local value = holding(lock, entry)
+  if not value or revoked(value) then return 0 end
+  extend(lock, entry, lease)
+  return 1
+end
+
+local function release(lock, entry)
+  if starts(lock.value, entry) then
+    redis.call('DEL', lock.key)
+    lock.value = false
+  elseif shared_shape(lock.value) and drop_holder(lock, entry) then
+    fit_to_holders(lock)
+  else
+    lock.shortened = redis.call('ZREM', lock.line, entry) == 1
+  end
+  hand_over(lock)
+  return 1
+end
+

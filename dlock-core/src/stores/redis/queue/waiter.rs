@@ -1,0 +1,83 @@
+//! One call's way through the line.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use redis::Value;
+
+use super::{
+    commit::Operation,
+    line::{Lines, Seat, Sighting},
+};
+use crate::{
+    LockError,
+    backend::{Contender, Grant, Request},
+};
+
+pub(super) struct Waiter<'a> {
+    lines: &'a Arc<Lines>,
+    request: &'a Arc<Request>,
+    /// Taken before the first attempt, since the message may overtake the reply.
+    seat: Option<Arc<Seat>>,
+    /// The last reply that found this request waiting.
+    sighting: Option<Sighting>,
+}
+
+impl<'a> Waiter<'a> {
+    pub(super) fn new(lines: &'a Arc<Lines>, request: &'a Arc<Request>) -> Self {
+        Self { lines, request, seat: request.waits().then(|| lines.seat(request)), sighting: None }
+    }
+
+    fn leave_line(&mut self) -> Option<Sighting> {
+        self.lines.leave(&self.request.key, self.sighting.as_ref()?.place)
+    }
+}
+
+impl Contender for Waiter<'_> {
+    async fn attempt(&mut self) -> Result<Option<Grant>, LockError> {
+        let client = &self.lines.client;
+        client.may_grant(&self.request.key)?;
+        let reply = self.lines.committer.submit(Operation::Acquire, self.request).await?;
+        match reply.value {
+            Value::Int(0) => Ok(None),
+            Value::Int(theirs @ ..0) => Err(self.request.permit_mismatch(theirs.unsigned_abs() as u32)),
+            Value::Int(token) => client.grant(&reply, token as u64, self.request).await.map(Some),
+            _ => {
+                let sighting = Sighting::from_reply(&reply)?;
+                if let Some(seat) = &self.seat {
+                    self.lines.join(seat, sighting.clone());
+                }
+                self.sighting = Some(sighting);
+                Ok(None)
+            }
+        }
+    }
+
+    /// A hand-over has no request of its own to count the lease from. It is counted from an earlier
+    /// one instead, whose mark shows that the server ran it first. Failing that, the waiter asks.
+    async fn pause(&mut self) -> Option<Grant> {
+        let offer = self.seat.as_ref()?.called().await;
+        let latest = self.leave_line();
+        let (own, offer) = (self.sighting.take()?, offer?);
+        let came_first = |seen: &Sighting| seen.session.id == offer.session && seen.mark < offer.token;
+        let seen = latest.into_iter().chain([own]).find(came_first)?;
+        // On a cluster the message may come from any node.
+        if self.lines.client.keys().is_clustered() || !seen.session.is_sole_authority() {
+            return None;
+        }
+        self.lines.client.config().last_token.fetch_max(offer.token, Relaxed);
+        Some(Grant { token: offer.token, sent: seen.sent, lease: self.request.lease })
+    }
+
+    fn outage(&self) -> Option<LockError> {
+        self.lines.client.may_grant(&self.request.key).err().or_else(|| self.lines.outage(&self.request.key))
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.leave_line();
+        if self.seat.is_some() {
+            self.lines.unseat(self.request.owner);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Redlock: a lock is held while a majority of independent servers hold it.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::join_all};
+use parking_lot::Mutex;
+use tokio::{sync::watch, task::JoinHandle, time::Instant};
+
+use super::{
+    client::{Client, Config},
+    entry,
+    poll::RECIPE,
+    scan::{self, Scan},
+    vote::{Votes, vote},
+};
+use crate::{
+    LockError, LockInfo, Page,
+    backend::{Answer, Backend, Backoff, Grant, Owner, Request, poll, wait::until},
+    retry::retry,
+    url::Address,
+};
+
+/// How long the last members may take once a majority has answered without agreeing.
+const STRAGGLER_GRACE: Duration = Duration::from_millis(50);
+
+pub(super) struct Redlock {
+    members: Vec<Client>,
+    backoff: Backoff,
+    /// The attempt that won, for each held lock. Each attempt has a value of its own, so that the
+    /// late release of a failed one cannot take a vote from the next.
+    winners: Mutex<HashMap<Owner, String>>,
+}
+
+impl Redlock {
+    pub(super) async fn connect(
+        config: Config,
+        addresses: Vec<Address>,
+        backoff: Backoff,
+    ) -> Result<Self, LockError> {
+        if addresses.len() < 3 {
+            return Err(LockError::Config("Redlock needs at least three independent servers".into()));
+        }
+        Ok(Self {
+            members: Client::independent(Arc::new(config), addresses).await?,
+            backoff,
+            winners: Mutex::default(),
+        })
+    }
+
+    async fn attempt(&self, request: &Request, number: u64) -> Result<Option<Grant>, LockError> {
+        let sent = Instant::now();
+        let owner = format!("{}.{number}", request.owner);
+        let (entry, ours) = (entry::plain(&owner, request), owner + "|");
+        let ask = |floor| {
+            let entry = &entry;
+            let asks = self.members.iter().map(move |member| RECIPE.acquire(member, request, entry, floor));
+            vote(asks, Some(STRAGGLER_GRACE))
+        };
+        let mut votes = ask(0).await;
+        if let Some(token) =
+            votes.yes.iter().map(|(_, grant)| grant.token).max().filter(|_| votes.is_carried())
+        {
+            // Once a majority's counters have reached the token, every later majority starts above it.
+            votes = ask(token).await;
+            if votes.is_carried() {
+                self.winners.lock().insert(request.owner, ours);
+                return Ok(Some(Grant { token, sent, lease: request.lease }));
+            }
+        }
+        let mut releases = self.release_everywhere(request, &ours);
+        for (index, _) in &votes.yes {
+            _ = (&mut releases[*index]).await;
+        }
+        if votes.is_quorate() { Ok(None) } else { Err(votes.failure()) }
+    }
+
+    /// In tasks, so that a slow member is released too though nobody waits for it.
+    fn release_everywhere(&self, request: &Request, ours: &str) -> Vec<JoinHandle<Result<(), LockError>>> {
+        let release = |member: &Client| {
+            let (member, name, ours) = (member.clone(), request.key.clone(), ours.to_owned());
+            // A member that is down now is not waited for: what it has runs out within a lease.
+            let patience = if member.is_connected() { request.timeout } else { Duration::ZERO };
+            tokio::spawn(
+                async move { retry("release", patience, || RECIPE.release(&member, &name, &ours)).await },
+            )
+        };
+        self.members.iter().map(release).collect()
+    }
+
+    /// The lock as a majority has it, and the first member that does.
+    async fn find(&self, key: &str) -> Result<Option<(usize, LockInfo)>, LockError> {
+        let ask = |member| until(Some(Instant::now() + STRAGGLER_GRACE * 10), RECIPE.inspect(member, key));
+        let answers = join_all(self.members.iter().map(ask)).await;
+        let answers = answers.into_iter().map(|answer| answer.unwrap_or_else(|| Err(LockError::no_answer())));
+        let (views, errors): (Vec<_>, Vec<_>) = answers.enumerate().partition(|(_, answer)| answer.is_ok());
+        let majority = self.members.len() / 2 + 1;
+        if views.len() < majority {
+            return errors.into_iter().find_map(|(_, answer)| answer.err()).map_or(Ok(None), Err);
+        }
+        let views: Vec<_> =
+            views.into_iter().filter_map(|(index, view)| Some((index, view.ok()??))).collect();
+        let votes_for = |lock: &LockInfo| {
+            views.iter().filter(|(_, view)| view.holders[0].owner == lock.holders[0].owner).count()
+        };
+        // The members that did not answer may have it too.
+        Ok(views.iter().find(|(_, lock)| votes_for(lock) + errors.len() >= majority).cloned())
+    }
+}
+
+impl Backend for Redlock {
+    fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
+        let mut attempts = 0;
+        Box::pin(poll(request, &self.backoff, move || {
+            attempts += 1;
+            self.attempt(request, attempts)
+        }))
+    }
+
+    fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>> {
+        Box::pin(async move {
+            let Some(ours) = self.winners.lock().get(&request.owner).cloned() else { return Ok(None) };
+            let asks =
+                self.members.iter().map(|member| RECIPE.renew(member, &request.key, ours.clone(), lease));
+            let votes = vote(asks, None).await;
+            if votes.is_defeated() { Ok(None) } else { votes.carried().map(|()| Some(lease)) }
+        })
+    }
+
+    fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
+        self.winners.lock().remove(&request.owner);
+        let releases = self.release_everywhere(request, &request.owner.to_string());
+        let asks =
+            releases.into_iter().map(async |task| task.await.map_err(LockError::unavailable)?.map(Some));
+        Box::pin(vote(asks, None).map(Votes::carried))
+    }
+
+    fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {
+        Box::pin(async move { Ok(self.find(key).await?.map(|(_, lock)| lock)) })
+    }
+
+    fn health(&self) -> Answer<'_, ()> {
+        let asks = self.members.iter().map(|member| member.health().map(|health| health.map(Some)));
+        Box::pin(vote(asks, None).map(Votes::carried))
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str, cursor: Option<&'a str>, limit: usize) -> Answer<'a, Page> {
+        Box::pin(async move {
+            self.health().await?;
+            let servers = self.members.iter().flat_map(Client::primaries).collect();
+            let scan = Scan { servers, store_prefix: self.members[0].keys().prefix(), skip_the_dead: true };
+            let (names, next) = scan.names(prefix, cursor, limit).await?;
+            // Each lock is listed under the first member that has it.
+            let once = async |(member, name): &(usize, String)| {
+                Ok(self.find(name).await?.filter(|(first, _)| first == member).map(|(_, lock)| lock))
+            };
+            scan::page(join_all(names.iter().map(once)).await, next)
+        })
+    }
+
+    fn revoke<'a>(&'a self, key: &'a str, owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
+        let asks =
+            self.members.iter().map(|member| RECIPE.revoke(member, key, owners).map(|done| done.map(Some)));
+        Box::pin(vote(asks, None).map(Votes::carried))
+    }
+
+    fn doubts(&self) -> Option<watch::Receiver<()>> {
+        Some(self.members[0].doubts())
+    }
+}

@@ -1,0 +1,5 @@
+//! Tair, which speaks the Redis protocol and adds the versioned value TairString.
+
+mod version;
+
+pub(super) use version::Versioned;
