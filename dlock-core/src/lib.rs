@@ -40,6 +40,9 @@ mod hold;
 mod inspect;
 mod key;
 mod locker;
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub mod macro_support;
 mod nesting;
 #[cfg(feature = "http")]
 mod problem;
@@ -55,6 +58,8 @@ mod url;
 pub use acquire::Acquire;
 pub use builder::Builder;
 pub use detach::Detached;
+#[cfg(feature = "macros")]
+pub use dlock_macros::{distributed_lock, key};
 pub use error::LockError;
 pub use guard::{Guard, Held};
 pub use inspect::{Holder, List, LockInfo, Page};
