@@ -3,5 +3,6 @@
 mod attribute;
 mod layers;
 mod memory;
+mod redis;
 mod service;
 mod zookeeper;

@@ -1,7 +1,9 @@
 //! Redis servers, alone and in every topology.
 
 mod cluster;
+pub mod deployment;
 mod sentinel;
+mod tair;
 
 use std::{
     process::{Command, Stdio},
@@ -11,6 +13,7 @@ use std::{
 pub use cluster::Cluster;
 use redis::{AsyncConnectionConfig, FromRedisValue, RedisResult, aio::MultiplexedConnection};
 pub use sentinel::Sentinel;
+pub use tair::Tair;
 use tempfile::TempDir;
 
 use crate::{

@@ -36,7 +36,7 @@ elseif operation == 'release' then
 elseif operation == 'inspect' then
   return {now_ms, false, {held and {value or stored, expiry and expiry - now_ms or -1} or nil}}
 elseif held then
-  if not expiry then
+  if starts(stored, 'shared|') or not owner_among(stored, 'foreign') then
     return redis.error_reply('ERR another strategy holds this key; force it with that strategy')
   end
   local owner = owner_among(value or stored, ARGV[2])

@@ -93,8 +93,8 @@ impl<'a> Cell<'a> {
 
 impl Versioned {
     pub(crate) async fn connect(client: Client, backoff: Backoff) -> Result<Self, LockError> {
-        let counter = Cell { client: &client, key: client.keys().helper(None, "tair-token", "") };
-        match retry("connect", client.timeout(), || counter.get()).await {
+        let probe = Cell::new(&client, &Owner::random().to_string());
+        match retry("connect", client.timeout(), || probe.get()).await {
             Err(LockError::Store(reason)) if reason.contains("unknown command") => Err(LockError::Config(
                 "the server has no TairString (EXGET is unknown); use `redis://`".into(),
             )),

@@ -1,0 +1,87 @@
+//! Tair for tests. No package ships it, so by default a stand-in plays its part: a proxy before a
+//! real Redis that turns the TairString commands into tair.lua.
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Redis;
+use crate::process::free_port;
+
+const COMMANDS: [&str; 5] = ["EXSET", "EXGET", "EXCAS", "EXCAD", "EXINCRBY"];
+
+/// A server of our own that answers the TairString commands on `port`.
+pub struct Tair {
+    pub port: u16,
+    pub redis: Redis,
+    pub(super) stand_in: Option<AbortOnDropHandle<()>>,
+}
+
+impl Tair {
+    /// The real thing if `DLOCK_TEST_TAIR_MODULE` is the path of the TairString module.
+    pub async fn start() -> Self {
+        if let Ok(module) = std::env::var("DLOCK_TEST_TAIR_MODULE") {
+            let redis = Redis::with(&format!("loadmodule {module}")).await;
+            return Self { port: redis.port, redis, stand_in: None };
+        }
+        println!("Tair is played by a stand-in");
+        let (redis, port) = (Redis::start().await, free_port());
+        let (listener, target) = (TcpListener::bind(("127.0.0.1", port)).await.unwrap(), redis.port);
+        let stand_in = tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(relay(client, target));
+            }
+        });
+        Self { port, redis, stand_in: Some(AbortOnDropHandle::new(stand_in)) }
+    }
+
+    /// `DLOCK_TEST_TAIR_URL` if that is set, and else the URL of a server that is started for the caller.
+    pub async fn any() -> (String, Option<Self>) {
+        if let Ok(url) = std::env::var("DLOCK_TEST_TAIR_URL") {
+            return (url, None);
+        }
+        let tair = Self::start().await;
+        (format!("tair://127.0.0.1:{}", tair.port), Some(tair))
+    }
+}
+
+async fn relay(client: TcpStream, target: u16) -> Option<()> {
+    let server = TcpStream::connect(("127.0.0.1", target)).await.ok()?;
+    client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
+    let ((from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.into_split(), server.into_split());
+    let mut from_client = BufReader::new(from_client);
+    let requests = async {
+        loop {
+            let mut words = read_command(&mut from_client).await?;
+            if COMMANDS.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(&words[0])) {
+                words.swap(0, 1);
+                words.splice(..0, ["EVAL", include_str!("tair.lua"), "1"].map(Vec::from));
+            }
+            to_server.write_all(&redis::pack_command(&words)).await.ok()?;
+        }
+    };
+    tokio::select! {
+        ended = requests => ended,
+        _ = tokio::io::copy(&mut from_server, &mut to_client) => None,
+    }
+}
+
+async fn read_command(from: &mut (impl AsyncBufReadExt + Unpin)) -> Option<Vec<Vec<u8>>> {
+    let mut words = Vec::new();
+    for _ in 0..read_length(from).await? {
+        let mut word = vec![0; read_length(from).await? + 2];
+        from.read_exact(&mut word).await.ok()?;
+        word.truncate(word.len() - 2);
+        words.push(word);
+    }
+    Some(words)
+}
+
+async fn read_length(from: &mut (impl AsyncBufReadExt + Unpin)) -> Option<usize> {
+    let mut line = String::new();
+    from.read_line(&mut line).await.ok()?;
+    line.get(1..)?.trim().parse().ok()
+}

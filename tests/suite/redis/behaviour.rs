@@ -1,0 +1,115 @@
+//! The behaviour suite on every strategy and topology.
+
+use dlock_core::{Builder, Locker, suite::Suite};
+use dlock_tests::{
+    certificates::Certificates,
+    process::free_port,
+    redis::{
+        Cluster, Redis, Sentinel, Tair,
+        deployment::{Deployment, Strategy},
+    },
+};
+
+async fn all_strategies(builder: impl Fn() -> Builder + Clone + Send + Sync + 'static) {
+    let suite = |strategy: &'static str| {
+        let builder = builder.clone();
+        Suite::new(move || builder().option("strategy", strategy))
+    };
+    tokio::join!(suite("queue").ordered().shapes().run(), suite("poll").run(), suite("timestamp").run());
+}
+
+async fn all_strategies_at(url: String) {
+    all_strategies(move || Locker::builder(&url)).await;
+}
+
+fn tls_config(certificates: &Certificates, port: u16) -> String {
+    let (ca, cert, key) = (certificates.ca(), certificates.cert(), certificates.key());
+    format!("tls-port {port}\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}\n")
+}
+
+fn tls_options(certificates: &Certificates) -> String {
+    format!("tls_ca={}&tls_cert={}&tls_key={}", certificates.ca(), certificates.cert(), certificates.key())
+}
+
+#[tokio::test]
+async fn one_server() {
+    let redis = Redis::start().await;
+    all_strategies_at(redis.url()).await;
+}
+
+#[tokio::test]
+async fn pool() {
+    let redis = Redis::start().await;
+    let pool = deadpool_redis::Config::from_url(redis.url()).builder().unwrap();
+    let pool = pool.runtime(deadpool_redis::Runtime::Tokio1).build().unwrap();
+    all_strategies(move || Builder::from_pool(pool.clone())).await;
+}
+
+#[tokio::test]
+async fn cluster() {
+    let cluster = Cluster::start().await;
+    all_strategies_at(cluster.url()).await;
+}
+
+#[tokio::test]
+async fn sentinel() {
+    let group = Sentinel::start().await;
+    all_strategies_at(group.url()).await;
+}
+
+#[tokio::test]
+async fn tls_with_a_client_certificate() {
+    let (certificates, port) = (Certificates::generate(), free_port());
+    let _redis = Redis::with(&tls_config(&certificates, port)).await;
+    let error = Locker::connect(format!("rediss://127.0.0.1:{port}")).await.unwrap_err();
+    assert!(error.to_string().contains("certificate"), "{error}");
+    all_strategies_at(format!("rediss://127.0.0.1:{port}?{}", tls_options(&certificates))).await;
+}
+
+#[tokio::test]
+async fn cluster_over_tls() {
+    let (certificates, port) = (Certificates::generate(), free_port());
+    let cluster = Cluster::with(3, |index| {
+        tls_config(&certificates, if index == 0 { port } else { free_port() }) + "tls-cluster yes"
+    });
+    let _cluster = cluster.await;
+    let locker = Locker::connect(format!("rediss+cluster://127.0.0.1:{port}?{}", tls_options(&certificates)));
+    let locker = locker.await.unwrap();
+    locker.lock_all((0..30).map(|number| format!("key-{number}"))).await.unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_user_limited_to_the_prefix_in_another_database() {
+    let redis = Redis::with("user app on >p@ss/w:rd ~lock:* &lock:* +@all -@admin -@dangerous +info").await;
+    all_strategies_at(format!("redis://app:p%40ss%2Fw%3Ard@127.0.0.1:{}/3", redis.port)).await;
+    assert_eq!(redis.info("db0").await, "");
+    assert_ne!(redis.info("db3").await, "");
+    assert_eq!(redis.run::<Vec<redis::Value>>("ACL LOG").await, []);
+}
+
+#[tokio::test]
+async fn a_user_without_channels() {
+    let redis = Redis::with("user app on >secret ~lock:* resetchannels +@all").await;
+    let url = format!("redis://app:secret@127.0.0.1:{}", redis.port);
+    Suite::new(move || Locker::builder(&url)).ordered().shapes().run().await;
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server, so tests/run.sh runs it where that is installed"]
+async fn valkey() {
+    let valkey = Redis::launch("valkey-server", "", &[]).await;
+    all_strategies_at(valkey.url()).await;
+}
+
+#[tokio::test]
+async fn redlock() {
+    let deployment = Deployment::start(Strategy::Redlock).await;
+    let url = deployment.direct_url();
+    Suite::new(move || Locker::builder(&url)).run().await;
+}
+
+#[tokio::test]
+async fn tair() {
+    let (url, _tair) = Tair::any().await;
+    Suite::new(move || Locker::builder(&url)).run().await;
+}

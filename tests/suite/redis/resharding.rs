@@ -1,0 +1,54 @@
+//! Locks all over a cluster, while its slots move.
+
+use dlock_tests::redis::{Cluster, deployment::builder};
+
+use super::{LEASE, assert_busy};
+
+async fn locks_survive_resharding(strategy: &str) {
+    let cluster = Cluster::start().await;
+    let connect =
+        async || builder(cluster.url(), LEASE * 2).option("strategy", strategy).connect().await.unwrap();
+    let (locker, other) = (connect().await, connect().await);
+    let forms = ["plain-#", "{#}", "a{}{#}", "{#", "}#{", "{{#}}", "{moved}#"];
+    let names = (0..20).flat_map(|number| forms.map(|form| form.replace('#', &number.to_string())));
+    let guard = locker.lock_all(names).await.unwrap();
+    for node in &cluster.nodes {
+        assert!(node.keys().await.iter().any(|key| key.starts_with("lock:plain")), "a node has no locks");
+    }
+    let reader =
+        if strategy == "queue" { Some(locker.lock_shared("{moved}shared").await.unwrap()) } else { None };
+    let waiter = tokio::spawn(other.lock("{moved}0").into_future());
+
+    let (slot, from) = (cluster.slot_of("moved").await, cluster.primary_of("moved").await);
+    let mut keys_moved = 0;
+    let midway = async || {
+        keys_moved += 1;
+        if keys_moved == 10 {
+            // Long enough for renewals to meet a slot that is half on each node.
+            assert_busy(other.lock("plain-0").wait(LEASE / 2 + LEASE / 4).await);
+        }
+        assert!(!waiter.is_finished(), "a second holder");
+    };
+    cluster.move_slot(slot, from, (from + 1) % 3, midway).await;
+
+    assert_busy(other.lock("{moved}1").wait(LEASE * 2).await);
+    assert!(reader.is_none_or(|reader| !reader.is_lost()));
+    let token = guard.token_of("{moved}0").unwrap();
+    guard.release().await.unwrap();
+    assert!(waiter.await.unwrap().unwrap().token() > token);
+}
+
+#[tokio::test]
+async fn queue() {
+    locks_survive_resharding("queue").await;
+}
+
+#[tokio::test]
+async fn poll() {
+    locks_survive_resharding("poll").await;
+}
+
+#[tokio::test]
+async fn timestamp() {
+    locks_survive_resharding("timestamp").await;
+}
