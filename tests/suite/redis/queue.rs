@@ -143,3 +143,23 @@ async fn a_key_of_the_wrong_type_does_not_fail_its_batch() {
     let outcomes = join_all(["a", "b", "c"].map(|key| locker.lock(key).into_future())).await;
     assert_eq!(outcomes.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
 }
+
+#[tokio::test]
+async fn a_request_that_joins_the_line_after_its_release_does_not_block_it() {
+    let deployment = Deployment::start(Strategy::Queue).await;
+    let (late, holder) = deployment.lockers(LONG_LEASE).await;
+    let (redis, guard) = (&deployment.servers[0], holder.lock("order").await.unwrap());
+    let withdrawn = tokio::spawn(late.lock("order").into_future());
+    until_waiting(&holder, "order", 1).await;
+    let (line, mut connection) = (b"lock:\xFFline:order", redis.connect().await.unwrap());
+    let entry: Vec<String> = redis::cmd("ZRANGE").arg(line).arg(0).arg(0).query_async(&mut connection).await.unwrap();
+    withdrawn.abort();
+    until_waiting(&holder, "order", 0).await;
+    let waiting = tokio::spawn(late.lock("order").into_future());
+    until_waiting(&holder, "order", 1).await;
+    // What a copy of the first request does when a dead connection delivers it after all.
+    redis::cmd("ZADD").arg(line).arg(1).arg(entry).exec_async(&mut connection).await.unwrap();
+    eventually("both listen", || async { redis.info("pubsub_channels").await == "2" }).await;
+    guard.release().await.unwrap();
+    drop(waiting.await.unwrap().unwrap());
+}

@@ -26,21 +26,25 @@ pub(crate) fn plain(owner: impl Display, request: &Request) -> Vec<u8> {
     text
 }
 
+pub(super) fn parse(entry: &str) -> Option<(Owner, Shape, Identity)> {
+    let mut fields = entry.splitn(4, '|');
+    let owner = Owner(u128::from_str_radix(fields.next()?.get(..32)?, 16).ok()?);
+    let shape = match fields.next()? {
+        "x" => Shape::Exclusive,
+        "s" => Shape::Shared,
+        permits => Shape::Permits(permits.strip_prefix('p')?.parse().ok()?),
+    };
+    Some((owner, shape, Identity::parse(fields.nth(1)?)?))
+}
+
 /// `ttl` is in milliseconds, and negative for none. Another client's value gives a nameless holder.
 fn holder(value: &[u8], ttl: i64, now_millis: u64) -> (Shape, Holder) {
     let lease_left = u64::try_from(ttl).ok().map(Duration::from_millis);
     let ours = || {
         let (entry, since) = str::from_utf8(value).ok()?.trim_end_matches('!').rsplit_once('|')?;
-        let mut fields = entry.splitn(4, '|');
-        let owner = Some(Owner(u128::from_str_radix(fields.next()?.get(..32)?, 16).ok()?));
-        let shape = match fields.next()? {
-            "x" => Shape::Exclusive,
-            "s" => Shape::Shared,
-            permits => Shape::Permits(permits.strip_prefix('p')?.parse().ok()?),
-        };
-        let identity = Identity::parse(fields.nth(1)?);
+        let (owner, shape, identity) = parse(entry)?;
         let held_for = Some(Duration::from_millis(now_millis.saturating_sub(since.parse().ok()?)));
-        Some((shape, Holder { owner, identity, held_for, lease_left }))
+        Some((shape, Holder { owner: Some(owner), identity: Some(identity), held_for, lease_left }))
     };
     ours().unwrap_or((Shape::Exclusive, Holder { lease_left, ..Holder::default() }))
 }

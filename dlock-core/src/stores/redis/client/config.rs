@@ -10,7 +10,7 @@ pub(crate) struct Config {
     pub(crate) dialer: Dialer,
     pub(crate) keys: Keys,
     pub(crate) lease: Duration,
-    pub(super) timeout: Duration,
+    pub(crate) timeout: Duration,
     pub(crate) send_script_source: bool,
     /// `eviction=accept`
     pub(super) accepts_eviction: bool,

@@ -1,18 +1,19 @@
 //! The connection on which this process hears of hand-overs and revocations.
 //!
-//! A message is `revoked`, or an owner's 32 digits and a token. None has to arrive.
+//! A message is `revoked`, or `<token> <length of entry> <entry><key>`. None has to arrive.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use rand::seq::IndexedRandom;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    super::client::{Dialer, Session, read},
+    super::{client::{Dialer, Session, read}, entry},
+    commit::Operation,
     line::{Lines, Offer},
 };
-use crate::{LockError, backend::Owner, retry::Pauses};
+use crate::{LockError, backend::Request, retry::Pauses};
 
 /// How long a user that may not subscribe waits before it asks again.
 const DENIED_PAUSE: Duration = Duration::from_secs(10);
@@ -85,13 +86,22 @@ impl Inbox<'_> {
     }
 
     fn deliver(&self, message: &[u8]) {
+        let config = self.lines.client.config();
         let hand_over = || {
-            let (owner, token) = str::from_utf8(message).ok()?.split_at_checked(32)?;
-            Some((Owner(u128::from_str_radix(owner, 16).ok()?), token.parse().ok()?))
+            let (token, rest) = str::from_utf8(message).ok()?.split_once(' ')?;
+            let (length, rest) = rest.split_once(' ')?;
+            let (entry, key) = rest.split_at_checked(length.parse().ok()?)?;
+            Some((token.parse().ok()?, entry::parse(entry)?, key.strip_prefix(config.keys.prefix())?))
         };
-        match hand_over() {
-            Some((owner, token)) => self.lines.offer(owner, Offer { token, session: self.session.id }),
-            None => self.lines.client.config().doubts.send_replace(()),
+        let Some((token, (owner, shape, identity), key)) = hand_over() else {
+            return config.doubts.send_replace(());
+        };
+        if !self.lines.offer(owner, Offer { token, session: self.session.id }) {
+            // Its request was held up on a dead connection, and joined the line after its release.
+            let (key, identity, started) = (key.to_owned(), Arc::new(identity), Instant::now());
+            let (lease, timeout) = (config.lease, config.timeout);
+            let orphan = Request { key, owner, shape, lease, identity, started, deadline: None, timeout };
+            drop(self.lines.committer.submit(Operation::Release, &Arc::new(orphan)));
         }
     }
 }

@@ -85,6 +85,7 @@ struct Line {
 pub(super) struct Lines {
     pub(super) client: Client,
     pub(super) committer: Committer,
+    /// Every request that may have joined a line, until its release.
     seats: Mutex<HashMap<Owner, Arc<Seat>>>,
     by_key: Mutex<HashMap<String, Line>>,
     listening: AtomicBool,
@@ -107,11 +108,12 @@ impl Lines {
         self.seats.lock().remove(&owner);
     }
 
-    pub(super) fn offer(&self, owner: Owner, offer: Offer) {
-        if let Some(seat) = self.seats.lock().get(&owner) {
-            *seat.offer.lock() = Some(offer);
-            seat.call.notify_one();
-        }
+    /// False if the owner has been released.
+    pub(super) fn offer(&self, owner: Owner, offer: Offer) -> bool {
+        let Some(seat) = self.seats.lock().get(&owner).cloned() else { return false };
+        *seat.offer.lock() = Some(offer);
+        seat.call.notify_one();
+        true
     }
 
     /// Messages may have been missed, so every line is checked at once.

@@ -126,7 +126,11 @@ local function hand_over(lock, asker)
     if present_until and tonumber(present_until) >= clock() then
       if not has_room(lock, shape) then break end
       local token = grant(lock, entry, lease)
-      if entry == asker then askers_token = token else tell(inbox, string.sub(entry, 1, 32) .. digits(token)) end
+      if entry == asker then
+        askers_token = token
+      else
+        tell(inbox, digits(token) .. ' ' .. #entry .. ' ' .. entry .. lock.key)
+      end
     else
       redis.call('HDEL', lock.present, inbox)
     end

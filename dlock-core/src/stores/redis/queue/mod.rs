@@ -92,6 +92,7 @@ impl Backend for Queue {
     }
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
+        self.lines.unseat(request.owner);
         let reply = self.lines.committer.submit(Operation::Release, request);
         Box::pin(async { reply.await?.read::<bool>().map(drop) })
     }

@@ -76,8 +76,5 @@ impl Contender for Waiter<'_> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.leave_line();
-        if self.seat.is_some() {
-            self.lines.unseat(self.request.owner);
-        }
     }
 }
