@@ -7,6 +7,7 @@ pub mod certificates;
 pub mod process;
 pub mod proxy;
 pub mod redis;
+pub mod zookeeper;
 
 use std::time::Duration;
 

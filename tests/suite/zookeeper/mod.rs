@@ -1,1 +1,1 @@
-//! zookeeper
+mod behaviour;

@@ -1,4 +1,128 @@
-use crate::{LockError, backend::Backend, builder::Settings, url::StoreUrl};
-pub(super) async fn connect(_: StoreUrl, _: &Settings) -> Result<Box<dyn Backend>, LockError> {
-    Err(LockError::Unsupported("zookeeper".into()))
+//! Locks as ephemeral znodes. They last as long as the session, so a renewal only proves that it lives.
+
+mod dial;
+mod errors;
+mod line;
+mod operate;
+mod paths;
+mod poll;
+mod record;
+mod removal;
+mod sequential;
+mod session;
+mod single;
+mod waiter;
+mod watch;
+
+use std::{sync::Arc, time::Duration};
+
+use self::{dial::Dialer, paths::Paths, session::Sessions};
+use crate::{
+    LockError, LockInfo, Page,
+    backend::{Answer, Backend, Backoff, Grant, Owner, Request, Shape},
+    builder::Settings,
+    retry::retry,
+    url::StoreUrl,
+};
+
+pub(super) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
+    let strategy = match url.options.choice("strategy", &["sequential", "watch", "poll"])? {
+        "sequential" => Strategy::Sequential,
+        "watch" => Strategy::Watch,
+        _ => Strategy::Poll(url.options.backoff(poll::BACKOFF)?),
+    };
+    let paths = Paths::new(&url.path, url.options.prefix())?;
+    let dialer = Dialer::new(&mut url, settings)?;
+    url.options.finish()?;
+    let store = ZooKeeper { sessions: Sessions::new(dialer), paths, strategy };
+    retry("connect", settings.timeout, || store.health()).await?;
+    Ok(Box::new(store))
+}
+
+enum Strategy {
+    Sequential,
+    Watch,
+    Poll(Backoff),
+}
+
+struct ZooKeeper {
+    sessions: Sessions,
+    paths: Paths,
+    strategy: Strategy,
+}
+
+impl ZooKeeper {
+    fn has_line(&self) -> bool {
+        matches!(self.strategy, Strategy::Sequential)
+    }
+
+    async fn take(&self, request: &Arc<Request>) -> Result<Grant, LockError> {
+        if !request.waits()
+            && let Some(session) = self.sessions.current()
+        {
+            // A guard that was just dropped must not make its key look busy.
+            session.removals.of_key(&request.key).await;
+        }
+        let outcome = match &self.strategy {
+            Strategy::Sequential => sequential::acquire(self, request).await,
+            Strategy::Watch => watch::acquire(self, request).await,
+            Strategy::Poll(backoff) => poll::acquire(self, request, backoff).await,
+        };
+        match outcome {
+            Err(LockError::Busy { .. }) if !request.waits() => self.release(request).await?,
+            // Left in line, the wrong count could become the one that others are held to.
+            Err(LockError::PermitMismatch { .. }) => self.release(request).await?,
+            _ => {}
+        }
+        outcome
+    }
+}
+
+impl Backend for ZooKeeper {
+    fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
+        Box::pin(self.take(request))
+    }
+
+    fn renew<'a>(&'a self, request: &'a Arc<Request>, _: Duration) -> Answer<'a, Option<Duration>> {
+        Box::pin(async move {
+            let Some(session) = self.sessions.current() else { return Ok(None) };
+            let Some(node) = session.node(request.owner) else { return Ok(None) };
+            session.require_link()?;
+            let held = match self.has_line() {
+                true => session.is_unchanged(&node).await?,
+                false => single::is_held(&session, &node).await?,
+            };
+            Ok(held.then(|| session.lease()))
+        })
+    }
+
+    fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
+        // The nodes of a session that has ended go with it.
+        let Some(session) = self.sessions.current() else { return Box::pin(async { Ok(()) }) };
+        Box::pin(removal::start(session, request, self.paths.lock(&request.key), self.has_line()))
+    }
+
+    fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {
+        Box::pin(operate::inspect(self, key))
+    }
+
+    fn health(&self) -> Answer<'_, ()> {
+        Box::pin(operate::health(self))
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str, cursor: Option<&'a str>, limit: usize) -> Answer<'a, Page> {
+        Box::pin(operate::list(self, prefix, cursor, limit))
+    }
+
+    fn revoke<'a>(&'a self, key: &'a str, owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
+        Box::pin(operate::revoke(self, key, owners))
+    }
+
+    fn supports(&self, shape: Shape) -> bool {
+        self.has_line() || shape == Shape::Exclusive
+    }
+
+    fn doubts(&self) -> Option<tokio::sync::watch::Receiver<()>> {
+        Some(self.sessions.doubts())
+    }
 }

@@ -1,0 +1,133 @@
+//! Inspecting, listing, revoking and health. Each reads the locks of any strategy.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures_util::future::{join_all, try_join_all};
+use zookeeper_client::{CreateMode, Stat};
+
+use super::{
+    ZooKeeper,
+    errors::{applied, failure, found, not_a_lock},
+    line::Line,
+    record::Record,
+    session::Session,
+};
+use crate::{
+    Holder, LockError, LockInfo, Page,
+    backend::{Owner, Shape},
+};
+
+struct Lock {
+    shape: Shape,
+    holders: Vec<HeldNode>,
+    waiters: Option<usize>,
+}
+
+struct HeldNode {
+    path: String,
+    record: Option<Record>,
+    stat: Stat,
+}
+
+impl Lock {
+    async fn read(session: &Session, lock: String) -> Result<Option<Self>, LockError> {
+        let Some((children, stat)) = found(session.client.get_children(&lock).await)? else {
+            return Ok(None);
+        };
+        let (shape, paths, waiters) = if stat.ephemeral_owner != 0 {
+            (Shape::Exclusive, vec![lock], None)
+        } else {
+            let line = Line::of(&session.client, &lock, children).await?;
+            let Some(first) = line.0.first() else { return Ok(None) };
+            let paths: Vec<_> = line.holders().iter().map(|place| format!("{lock}/{}", place.name)).collect();
+            let waiters = line.0.len() - paths.len();
+            (first.shape, paths, Some(waiters))
+        };
+        let read = async |path: String| {
+            let node = found(session.client.get_data(&path).await)?;
+            Ok::<_, LockError>(node.map(|(data, stat)| HeldNode { path, record: Record::parse(&data), stat }))
+        };
+        let holders: Vec<_> =
+            try_join_all(paths.into_iter().map(read)).await?.into_iter().flatten().collect();
+        Ok((!holders.is_empty() || waiters > Some(0)).then_some(Self { shape, holders, waiters }))
+    }
+
+    fn describe(self, key: &str) -> LockInfo {
+        let holder = |HeldNode { record, stat, .. }| {
+            let granted = UNIX_EPOCH + Duration::from_millis(stat.mtime.max(0).cast_unsigned());
+            let (owner, identity) = record.map(|record| (record.owner, record.identity)).unzip();
+            Holder {
+                owner,
+                identity,
+                held_for: Some(granted.elapsed().unwrap_or_default()),
+                lease_left: None,
+            }
+        };
+        let holders = self.holders.into_iter().map(holder).collect();
+        LockInfo { key: key.into(), shape: self.shape, holders, waiters: self.waiters }
+    }
+}
+
+pub(super) async fn inspect(store: &ZooKeeper, key: &str) -> Result<Option<LockInfo>, LockError> {
+    let session = store.sessions.connected().await?;
+    session.catch_up();
+    Ok(Lock::read(&session, store.paths.lock(key)).await?.map(|lock| lock.describe(key)))
+}
+
+/// The cursor is the last key of the page before.
+pub(super) async fn list(
+    store: &ZooKeeper,
+    prefix: &str,
+    cursor: Option<&str>,
+    limit: usize,
+) -> Result<Page, LockError> {
+    let session = store.sessions.connected().await?;
+    session.catch_up();
+    let children = found(session.client.list_children(store.paths.root()).await)?.unwrap_or_default();
+    let mut keys: Vec<_> = children.iter().filter_map(|child| store.paths.key_of(child)).collect();
+    keys.retain(|key| key.starts_with(prefix) && Some(key.as_str()) > cursor);
+    keys.sort_unstable();
+    let mut page = Page { locks: Vec::new(), next: (keys.len() > limit).then(|| keys[limit - 1].clone()) };
+    keys.truncate(limit);
+    let reads: Vec<_> = keys.iter().map(|key| Lock::read(&session, store.paths.lock(key))).collect();
+    for (key, lock) in keys.iter().zip(join_all(reads).await) {
+        match lock {
+            Ok(lock) => page.locks.extend(lock.map(|lock| lock.describe(key))),
+            Err(error) if error.is_outage() => return Err(error),
+            // Someone else's znode under the same root.
+            Err(_) => {}
+        }
+    }
+    Ok(page)
+}
+
+pub(super) async fn revoke(store: &ZooKeeper, key: &str, owners: &[Option<Owner>]) -> Result<(), LockError> {
+    let session = store.sessions.connected().await?;
+    let Some(lock) = Lock::read(&session, store.paths.lock(key)).await? else { return Ok(()) };
+    for HeldNode { path, record, stat } in lock.holders {
+        let version = Some(stat.version);
+        match record {
+            _ if !owners.contains(&record.as_ref().map(|record| record.owner)) => false,
+            Some(record) if record.revoked => false,
+            Some(record) => applied(session.client.set_data(&path, &record.as_revoked(), version).await)?,
+            None if stat.ephemeral_owner == 0 => return Err(not_a_lock(&path)),
+            None => applied(session.client.delete(&path, version).await)?,
+        };
+    }
+    Ok(())
+}
+
+/// Makes and deletes a node in one transaction, which needs a quorum and the rights that a lock needs.
+pub(super) async fn health(store: &ZooKeeper) -> Result<(), LockError> {
+    let session = store.sessions.connected().await?;
+    let probe = store.paths.probe();
+    loop {
+        let mut writer = session.client.new_multi_writer();
+        writer.add_create(&probe, &[], &session.options(CreateMode::Ephemeral)).map_err(failure)?;
+        writer.add_delete(&probe, None).map_err(failure)?;
+        if found(writer.commit().await)?.is_some() {
+            return Ok(());
+        }
+        session.make_root(store.paths.root()).await?;
+    }
+}

@@ -1,0 +1,188 @@
+//! A session, the nodes that it has made, and its replacement when it ends.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+use zookeeper_client::{
+    Acls, Client, CreateMode, CreateOptions, Error, MultiWriteResult, SessionState, Stat, StateWatcher,
+};
+
+use super::{
+    dial::Dialer,
+    errors::{applied, failure, found},
+    record::Record,
+    removal::Removals,
+};
+use crate::{
+    LockError,
+    backend::{Grant, Owner, Request},
+};
+
+pub(super) struct Sessions {
+    dialer: Dialer,
+    latest: Mutex<Option<Arc<Session>>>,
+    dialing: tokio::sync::Mutex<()>,
+    doubts: watch::Sender<()>,
+}
+
+impl Sessions {
+    pub(super) fn new(dialer: Dialer) -> Self {
+        Self { dialer, latest: Mutex::default(), dialing: Default::default(), doubts: watch::Sender::new(()) }
+    }
+
+    pub(super) fn doubts(&self) -> watch::Receiver<()> {
+        self.doubts.subscribe()
+    }
+
+    /// The session, connected or not, unless it has ended.
+    pub(super) fn current(&self) -> Option<Arc<Session>> {
+        self.latest.lock().clone().filter(|session| !session.has_ended())
+    }
+
+    /// A session that can be used now, which is a new one if the last has ended.
+    pub(super) async fn connected(&self) -> Result<Arc<Session>, LockError> {
+        let session = match self.current() {
+            Some(session) => session,
+            None => Box::pin(self.replace()).await?,
+        };
+        session.require_link()?;
+        Ok(session)
+    }
+
+    async fn replace(&self) -> Result<Arc<Session>, LockError> {
+        let _turn = self.dialing.lock().await;
+        if let Some(session) = self.current() {
+            return Ok(session);
+        }
+        let client = self.dialer.dial().await?;
+        let (linked, link) = watch::channel(true);
+        tokio::spawn(follow(client.state_watcher(), linked, self.doubts.clone()));
+        let (acls, nodes, removals) = (self.dialer.acls, Mutex::default(), Removals::default());
+        Ok(self.latest.lock().insert(Arc::new(Session { client, acls, link, nodes, removals })).clone())
+    }
+}
+
+/// Holds no client, so that dropping the last one closes the session.
+async fn follow(mut states: StateWatcher, linked: watch::Sender<bool>, doubts: watch::Sender<()>) {
+    let mut state = states.state();
+    while !state.is_terminated() {
+        let connected = state == SessionState::SyncConnected;
+        linked.send_replace(connected);
+        if connected {
+            doubts.send_replace(());
+        }
+        state = states.changed().await;
+    }
+    tracing::debug!(%state, "the ZooKeeper session has ended");
+    drop(linked);
+    doubts.send_replace(());
+}
+
+/// A node that this session is known to have made.
+#[derive(Clone)]
+pub(super) struct Node {
+    pub(super) path: String,
+    /// The transaction that made it.
+    pub(super) created: i64,
+    /// Any later version is a revocation.
+    pub(super) version: i32,
+    /// It was made together with its parent.
+    pub(super) founder: bool,
+}
+
+impl Node {
+    pub(super) fn new(path: String, stat: &Stat) -> Self {
+        Self { path, created: stat.czxid, version: stat.version, founder: false }
+    }
+}
+
+pub(super) struct Session {
+    pub(super) client: Client,
+    acls: Acls<'static>,
+    /// Whether it is connected. Closed when the session ends, or the runtime that served it.
+    pub(super) link: watch::Receiver<bool>,
+    /// `None` from when a create is sent until its outcome is known.
+    pub(super) nodes: Mutex<HashMap<Owner, Option<Node>>>,
+    pub(super) removals: Removals,
+}
+
+impl Session {
+    pub(super) fn has_ended(&self) -> bool {
+        self.link.has_changed().is_err()
+    }
+
+    /// The client would queue requests without limit while it reconnects.
+    pub(super) fn require_link(&self) -> Result<(), LockError> {
+        if *self.link.borrow() && !self.has_ended() {
+            return Ok(());
+        }
+        Err(LockError::unavailable("the connection to ZooKeeper is lost"))
+    }
+
+    /// How long a write that has passed the quorum vouches for the session.
+    ///
+    /// The leader hears of a follower's clients only now and then, so its countdown may have begun
+    /// well before the write was sent.
+    pub(super) fn lease(&self) -> Duration {
+        self.client.session_timeout() * 3 / 5
+    }
+
+    pub(super) fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
+        mode.with_acls(self.acls)
+    }
+
+    pub(super) fn owns(&self, stat: &Stat) -> bool {
+        stat.ephemeral_owner == self.client.session_id().0
+    }
+
+    pub(super) fn node(&self, owner: Owner) -> Option<Node> {
+        self.nodes.lock().get(&owner).cloned().flatten()
+    }
+
+    pub(super) fn note(&self, owner: Owner, node: Option<Node>) {
+        self.nodes.lock().insert(owner, node);
+    }
+
+    pub(super) fn forget(&self, owner: Owner) {
+        self.nodes.lock().remove(&owner);
+    }
+
+    /// The grant that a write sent at `sent`, and answered with `stat`, has made.
+    pub(super) fn grant(&self, request: &Request, node: Node, sent: Instant, stat: &Stat) -> Grant {
+        self.note(request.owner, Some(node));
+        Grant { token: stat.mzxid.cast_unsigned(), sent, lease: self.lease() }
+    }
+
+    /// Turns what a read has shown into a grant, unless the node has gone. It takes a write, since a
+    /// follower that is cut off from the leader still answers reads.
+    pub(super) async fn confirm(&self, request: &Request, node: Node) -> Result<Option<Grant>, LockError> {
+        let sent = Instant::now();
+        let stat = found(self.client.set_data(&node.path, &Record::live(request), None).await)?;
+        Ok(stat.map(|stat| self.grant(request, Node { version: stat.version, ..node }, sent, &stat)))
+    }
+
+    /// Asks the quorum whether the node is there and not revoked.
+    pub(super) async fn is_unchanged(&self, node: &Node) -> Result<bool, LockError> {
+        let mut check = self.client.new_multi_writer();
+        check.add_check_version(&node.path, node.version).map_err(failure)?;
+        applied(check.commit().await)
+    }
+
+    /// Makes a read that is sent after this see every write that the leader has accepted.
+    pub(super) fn catch_up(&self) {
+        drop(self.client.sync("/"));
+    }
+
+    pub(super) async fn make_root(&self, root: &str) -> Result<(), LockError> {
+        self.client.mkdir(root, &self.options(CreateMode::Persistent)).await.map_err(failure)
+    }
+}
+
+/// A create inside a transaction answers with no stat, so ours end with a `set_data`, which does.
+pub(super) fn final_stat(results: &[MultiWriteResult]) -> Result<Stat, Error> {
+    match results.last() {
+        Some(MultiWriteResult::SetData { stat }) => Ok(*stat),
+        _ => Err(Error::UnexpectedError("a transaction's reply lacks its stat".into())),
+    }
+}

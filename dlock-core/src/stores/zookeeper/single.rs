@@ -1,0 +1,92 @@
+//! One ephemeral node as the lock, for `watch` and `poll`.
+//!
+//! Every holder has the same path, so nothing here acts on a node before it knows whose it is.
+
+use tokio::time::Instant;
+use zookeeper_client::{CreateMode, Error, Stat};
+
+use super::{
+    ZooKeeper,
+    errors::{applied, failure, found, not_a_lock},
+    record::Record,
+    sequential::{is_spent_parent, prune},
+    session::{Node, Session, final_stat},
+};
+use crate::{
+    LockError,
+    backend::{Grant, Owner, Request},
+};
+
+/// `None` means that someone else holds the lock.
+pub(super) async fn attempt(
+    store: &ZooKeeper,
+    session: &Session,
+    request: &Request,
+    lock: &str,
+) -> Result<Option<Grant>, LockError> {
+    loop {
+        session.note(request.owner, None);
+        match create(session, request, lock).await {
+            Ok(grant) => return Ok(Some(grant)),
+            Err(Error::NodeExists) => {}
+            Err(Error::NoNode) => session.make_root(store.paths.root()).await?,
+            Err(error) => return Err(failure(error)),
+        }
+        let Some((data, stat)) = found(session.client.get_data(lock).await)? else { continue };
+        if is_of(session, request.owner, &data, &stat) {
+            match session.confirm(request, Node::new(lock.into(), &stat)).await? {
+                Some(grant) => return Ok(Some(grant)),
+                None => continue,
+            }
+        }
+        session.forget(request.owner);
+        if is_spent_parent(&stat) {
+            prune(session, lock).await?;
+        } else if stat.ephemeral_owner == 0 && stat.num_children == 0 {
+            return Err(not_a_lock(lock));
+        } else {
+            return Ok(None);
+        }
+    }
+}
+
+/// The node starts at version 1, so a delete meant for another library's, at 0, cannot hit it.
+async fn create(session: &Session, request: &Request, lock: &str) -> Result<Grant, Error> {
+    let mut writer = session.client.new_multi_writer();
+    writer.add_create(lock, &[], &session.options(CreateMode::Ephemeral))?;
+    writer.add_set_data(lock, &Record::live(request), None)?;
+    let sent = Instant::now();
+    let stat = final_stat(&writer.commit().await?)?;
+    Ok(session.grant(request, Node::new(lock.into(), &stat), sent, &stat))
+}
+
+fn is_of(session: &Session, owner: Owner, data: &[u8], stat: &Stat) -> bool {
+    session.owns(stat) && Record::parse(data).is_some_and(|record| record.owner == owner)
+}
+
+pub(super) async fn is_held(session: &Session, node: &Node) -> Result<bool, LockError> {
+    if !session.is_unchanged(node).await? {
+        return Ok(false);
+    }
+    let stat = session.client.check_stat(&node.path).await.map_err(failure)?;
+    Ok(stat.is_some_and(|stat| stat.czxid == node.created))
+}
+
+/// While the session lives only this deletes our node, and once it has ended the delete fails. So the
+/// node cannot become a successor's between the read and the delete.
+pub(super) async fn remove(
+    session: &Session,
+    owner: Owner,
+    node: Option<&Node>,
+    lock: &str,
+) -> Result<(), LockError> {
+    loop {
+        session.catch_up();
+        let Some((data, stat)) = found(session.client.get_data(lock).await)? else { return Ok(()) };
+        let is_ours =
+            node.map_or_else(|| is_of(session, owner, &data, &stat), |node| node.created == stat.czxid);
+        if !is_ours || applied(session.client.delete(lock, Some(stat.version)).await)? {
+            return Ok(());
+        }
+    }
+}
