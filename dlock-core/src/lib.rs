@@ -46,6 +46,8 @@ pub mod macro_support;
 mod nesting;
 #[cfg(feature = "http")]
 mod problem;
+#[cfg(test)]
+mod properties;
 pub mod records;
 mod renewal;
 mod retry;

@@ -96,3 +96,28 @@ impl Keys {
         self.helper(None, "record:", &format!("{:032x}{:032x}", half(&digest[..16]), half(&digest[16..])))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn slots_are_those_of_the_cluster_specification() {
+        assert_eq!(slot(b"123456789"), 0x31C3);
+        assert_eq!(slot(b"a{123456789}{b}"), 0x31C3);
+    }
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn a_helper_is_in_its_locks_slot_and_is_nobodys_lock(name in "[ab{}\u{ff}]{1,8}") {
+            let keys = Keys::new("lock:".into(), true).unwrap();
+            let helper = keys.helper(keys.cluster_slot(&name), "line:", &name);
+            prop_assert_eq!(slot(&helper), slot(&keys.lock(&name)));
+            prop_assert!(helper.starts_with(b"lock:") && str::from_utf8(&helper).is_err());
+        }
+    }
+}

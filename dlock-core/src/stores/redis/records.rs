@@ -57,7 +57,7 @@ impl RecordStore for RedisRecords {
                     }
                     reply.session.replicated().await.map(|()| None)
                 }
-                _ => decode(reply).map(Some),
+                _ => decode(reply.value).map(Some),
             }
         })
     }
@@ -87,14 +87,14 @@ impl RecordStore for RedisRecords {
             let mut rest = Cmd::new();
             rest.arg(1).arg(&key).arg("get").arg("nobody");
             let reply = self.0.eval_with(&SCRIPT, &key, rest).await?;
-            if reply.value == Value::Int(0) { Ok(None) } else { decode(reply).map(Some) }
+            if reply.value == Value::Int(0) { Ok(None) } else { decode(reply.value).map(Some) }
         })
     }
 }
 
-fn decode(reply: Reply) -> Result<Record, LockError> {
+fn decode(found: Value) -> Result<Record, LockError> {
     let corrupt = || LockError::Store("an idempotency record is corrupt".into());
-    let (value, ttl): (Vec<u8>, i64) = redis::from_redis_value(reply.value).map_err(|_| corrupt())?;
+    let (value, ttl): (Vec<u8>, i64) = redis::from_redis_value(found).map_err(|_| corrupt())?;
     let value = Bytes::from(value);
     if value.first().is_some_and(|version| (VERSION + 1..=b'9').contains(version)) {
         return Err(LockError::Store("an idempotency record is of a later format version".into()));
@@ -114,4 +114,27 @@ fn decode(reply: Reply) -> Result<Record, LockError> {
         Some(Record { fingerprint, state })
     };
     parse().ok_or_else(corrupt)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::properties::seeded())]
+
+        #[test]
+        fn any_bytes_are_a_record_or_an_error(start in "[012][RDx]", rest in vec(any::<u8>(), 0..80)) {
+            let found = vec![Value::BulkString([start.as_bytes(), &rest].concat()), Value::Int(1000)];
+            match decode(Value::Array(found)) {
+                Ok(Record { fingerprint, state: RecordState::Done(reply) }) => {
+                    prop_assert_eq!((start.as_str(), [&fingerprint, &reply[..]].concat()), ("1D", rest));
+                }
+                Ok(_) => prop_assert_eq!(start, "1R"),
+                Err(error) => prop_assert!(error.code() == "store" && (start != "1D" || rest.len() < 32)),
+            }
+        }
+    }
 }

@@ -9,7 +9,10 @@ use rand::seq::IndexedRandom;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    super::{client::{Dialer, Session, read}, entry},
+    super::{
+        client::{Dialer, Session, read},
+        entry,
+    },
     commit::Operation,
     line::{Lines, Offer},
 };
