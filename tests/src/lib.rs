@@ -4,6 +4,7 @@
 #![allow(missing_docs, missing_debug_implementations)]
 
 pub mod certificates;
+pub mod checker;
 pub mod process;
 pub mod proxy;
 pub mod redis;

@@ -1,6 +1,7 @@
 //! Every test, in one binary.
 
 mod attribute;
+mod checker;
 mod layers;
 mod memory;
 mod redis;

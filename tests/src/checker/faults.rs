@@ -1,0 +1,143 @@
+//! The faults, and how each is applied and healed.
+
+use std::time::Duration;
+
+use rand::{RngExt, rngs::SmallRng};
+use tokio::time::sleep;
+
+use super::{history::now, scenario::Topology, servers::Servers, stage::Stage};
+use crate::proxy::{Network, Proxy, Trap};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Delay,
+    LostReply,
+    Reset,
+    Silence,
+    /// The open connections fall silent for good.
+    Stranded,
+    RequestsCut,
+    RepliesCut,
+    /// Slow replies, and then none.
+    Fading,
+    FreezeWorker,
+    KillWorker,
+    /// The server closes its clients' connections.
+    KickClients,
+    FreezeServer,
+    Restart,
+    /// The primary, the leader or a Redlock member dies, and later returns.
+    LoseOne,
+    /// Replication is cut, the primary dies, and the replica is promoted.
+    PromoteLaggard,
+}
+
+impl Topology {
+    pub fn faults(self) -> Vec<Fault> {
+        use Fault::*;
+        let network = [Delay, LostReply, Reset, Silence, Stranded, RequestsCut, RepliesCut, Fading];
+        let (proxied, own): (_, &[_]) = match self {
+            Self::Memory => return vec![FreezeWorker],
+            Self::Redis | Self::Tair | Self::ZooKeeper => (true, &[Restart]),
+            Self::Replicated => (true, &[PromoteLaggard]),
+            Self::Redlock => (true, &[LoseOne, Restart]),
+            Self::Ensemble => (true, &[LoseOne]),
+            Self::Sentinel | Self::Cluster => (false, &[LoseOne, KickClients]),
+        };
+        [own, &[FreezeWorker, KillWorker, FreezeServer], if proxied { &network } else { &[] }].concat()
+    }
+}
+
+impl Stage {
+    /// Returns once the fault has healed and work has resumed.
+    pub(super) async fn apply(&mut self, fault: Fault, random: &mut SmallRng) {
+        let lease = self.lease;
+        let length = lease.mul_f64(random.random_range(0.1..1.6));
+        let victim = random.random_range(0..self.workers.len());
+        let (began, mut lost) = (now(), None);
+        // A worker reaches all its servers alike, or has trouble with just one.
+        let proxies = &self.workers[victim].proxies;
+        let count = if random.random_ratio(2, 3) { proxies.len() } else { proxies.len().min(1) };
+        let proxies = &proxies[..count];
+        let weather = async |network, length| {
+            proxies.iter().for_each(|proxy| proxy.set(network));
+            sleep(length).await;
+            proxies.iter().for_each(|proxy| proxy.set(Network::Healthy));
+        };
+        match fault {
+            Fault::Delay => {
+                weather(Network::Delayed(lease.mul_f64(random.random_range(0.01..0.2))), length).await
+            }
+            Fault::Silence => weather(Network::Silent, length).await,
+            Fault::RequestsCut => weather(Network::RequestsHeld, length).await,
+            Fault::RepliesCut => weather(Network::RepliesHeld, length).await,
+            Fault::Fading => {
+                weather(Network::RepliesDelayed(lease / 5), lease).await;
+                weather(Network::Silent, lease * 5 / 4).await;
+            }
+            Fault::LostReply => proxies.iter().for_each(|proxy| proxy.trap("counter:", Trap::LoseReply)),
+            Fault::Reset => proxies.iter().for_each(Proxy::reset),
+            Fault::Stranded => proxies.iter().for_each(Proxy::strand),
+            Fault::FreezeWorker => freeze(&self.workers[victim].process, length).await,
+            Fault::KillWorker => self.replace_worker(victim, random.random()),
+            Fault::KickClients => {
+                for server in self.servers.redis() {
+                    server.run::<()>("CLIENT KILL TYPE normal").await;
+                }
+            }
+            Fault::FreezeServer => {
+                let servers = self.servers.processes();
+                freeze(servers[random.random_range(0..servers.len())], length).await;
+                self.servers.until_whole().await;
+            }
+            Fault::Restart => self.restart(victim, began).await,
+            Fault::LoseOne => lost = Some(self.servers.lose_one(random).await),
+            Fault::PromoteLaggard => self.promote_laggard(victim, length / 3).await,
+        }
+        self.expect_progress(fault).await;
+        if let Some(index) = lost {
+            self.servers.bring_back(index, lease).await;
+        }
+        self.servers.until_whole().await;
+    }
+
+    /// One worker hears nothing of it, and so trusts its locks for as long as it may.
+    async fn restart(&mut self, deaf: usize, began: u64) {
+        self.workers[deaf].proxies.iter().for_each(|proxy| proxy.set(Network::Silent));
+        self.servers.restart().await;
+        self.history.lock().data_losses.push(began..now());
+        self.rejoin(deaf).await;
+    }
+
+    async fn promote_laggard(&mut self, deaf: usize, lag: Duration) {
+        let Servers::Replicated(pair) = &mut self.servers else {
+            unreachable!("only a pair is failed over by hand")
+        };
+        let began = now();
+        pair.link.set(Network::Silent);
+        sleep(lag).await;
+        self.workers[deaf].proxies[0].set(Network::Silent);
+        pair.primary.stop();
+        // After a third of a lease clients go on without the replica, and records made then die with the primary.
+        if Duration::from_micros(now() - began) >= self.lease / 3 {
+            self.history.lock().data_losses.push(began..now());
+        }
+        pair.replica.run::<()>("REPLICAOF NO ONE").await;
+        std::mem::swap(&mut pair.primary, &mut pair.replica);
+        self.workers.iter().for_each(|worker| worker.proxies[0].retarget(pair.primary.port));
+        pair.link = Proxy::start(pair.primary.port).await;
+        pair.replica = crate::redis::Redis::replica_of(pair.link.port).await;
+        self.rejoin(deaf).await;
+    }
+
+    async fn rejoin(&self, deaf: usize) {
+        sleep(self.lease / 2).await;
+        self.workers[deaf].proxies.iter().for_each(|proxy| proxy.set(Network::Healthy));
+    }
+}
+
+async fn freeze(process: &crate::process::Process, length: Duration) {
+    process.freeze();
+    sleep(length).await;
+    process.thaw();
+}

@@ -1,0 +1,59 @@
+//! Which strategy runs on which servers.
+
+use super::planted::Flaw;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Topology {
+    Memory,
+    Redis,
+    /// A primary and a replica behind one name, which an operator moves.
+    Replicated,
+    Sentinel,
+    Cluster,
+    Redlock,
+    Tair,
+    ZooKeeper,
+    Ensemble,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Scenario {
+    pub name: &'static str,
+    pub topology: Topology,
+    /// The query of the store's URL.
+    pub options: &'static str,
+    pub flaw: Option<Flaw>,
+}
+
+const fn scenario(name: &'static str, topology: Topology, options: &'static str) -> Scenario {
+    Scenario { name, topology, options, flaw: None }
+}
+
+/// Polling is quicker than by default, for more grants in the same time.
+pub const SCENARIOS: [Scenario; 15] = [
+    scenario("memory", Topology::Memory, ""),
+    scenario("redis-queue", Topology::Redis, "strategy=queue"),
+    scenario("redis-poll", Topology::Redis, "strategy=poll&backoff=5ms"),
+    scenario("redis-timestamp", Topology::Redis, "strategy=timestamp&backoff=5ms"),
+    scenario("replicated-queue", Topology::Replicated, "strategy=queue"),
+    scenario("sentinel-queue", Topology::Sentinel, "strategy=queue"),
+    scenario("sentinel-poll", Topology::Sentinel, "strategy=poll&backoff=5ms"),
+    scenario("cluster-queue", Topology::Cluster, "strategy=queue"),
+    scenario("cluster-timestamp", Topology::Cluster, "strategy=timestamp&backoff=5ms"),
+    scenario("redlock", Topology::Redlock, "backoff=10ms"),
+    scenario("tair", Topology::Tair, "backoff=5ms"),
+    scenario("zookeeper-sequential", Topology::ZooKeeper, "strategy=sequential"),
+    scenario("zookeeper-poll", Topology::ZooKeeper, "strategy=poll&backoff=10ms"),
+    scenario("ensemble-sequential", Topology::Ensemble, "strategy=sequential"),
+    scenario("ensemble-watch", Topology::Ensemble, "strategy=watch"),
+];
+
+impl Scenario {
+    pub fn named(name: &str) -> Option<Self> {
+        SCENARIOS.into_iter().find(|scenario| scenario.name == name)
+    }
+
+    pub(super) fn has_shapes(&self) -> bool {
+        self.topology == Topology::Memory || ["strategy=queue", "strategy=sequential"].contains(&self.options)
+    }
+}

@@ -1,0 +1,152 @@
+//! The processes of one run.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Plan,
+    faults::Fault,
+    history::{History, now},
+    scenario::Topology,
+    servers::Servers,
+    worker::Orders,
+};
+use crate::{PATIENCE, eventually, process::Process, proxy::Proxy, redis::Redis};
+
+pub(super) struct Stage {
+    pub(super) workers: Vec<Worker>,
+    pub(super) servers: Servers,
+    pub(super) ledger: Redis,
+    pub(super) history: Arc<Mutex<History>>,
+    pub(super) lease: Duration,
+    /// The longest that work took to resume after a fault.
+    pub(super) slowest_recovery: Duration,
+    program: PathBuf,
+    options: &'static str,
+}
+
+pub(super) struct Worker {
+    pub(super) process: Process,
+    /// One before each server.
+    pub(super) proxies: Vec<Proxy>,
+    orders: Orders,
+}
+
+impl Stage {
+    pub(super) async fn start(plan: &Plan) -> Self {
+        let Plan { scenario, lease, transfers_only, .. } = *plan;
+        let (servers, ledger) = tokio::join!(Servers::start(scenario.topology), Redis::start());
+        servers.until_whole().await;
+        let mut stage = Self {
+            workers: Vec::new(),
+            servers,
+            ledger,
+            history: Arc::default(),
+            lease,
+            slowest_recovery: Duration::ZERO,
+            program: plan.program.clone(),
+            options: scenario.options,
+        };
+        for index in 0..if scenario.topology == Topology::Memory { 1 } else { plan.workers } {
+            let proxies = join_all(stage.servers.ports().into_iter().map(Proxy::start)).await;
+            let url = stage.url(proxies.iter().map(|proxy| proxy.port).collect());
+            let (ledger, seed, shapes) = (stage.ledger.url(), plan.seed + index, scenario.has_shapes());
+            let orders = Orders { url, ledger, lease, seed, shapes, transfers_only, flaw: scenario.flaw };
+            stage.workers.push(Worker { process: stage.spawn(&orders), proxies, orders });
+        }
+        stage
+    }
+
+    fn url(&self, ports: Vec<u16>) -> String {
+        format!("{}?{}", self.servers.url(ports), self.options)
+    }
+
+    fn spawn(&self, orders: &Orders) -> Process {
+        let mut command = Command::new(&self.program);
+        command.arg("--worker").arg(serde_json::to_string(orders).unwrap());
+        let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+        let (events, history) = (BufReader::new(process.0.stdout.take().unwrap()), self.history.clone());
+        std::thread::spawn(move || {
+            for line in events.lines() {
+                history.lock().record(serde_json::from_str(&line.unwrap()).unwrap());
+            }
+        });
+        process
+    }
+
+    pub(super) fn replace_worker(&mut self, index: usize, seed: u64) {
+        self.workers[index].process.kill();
+        self.workers[index].orders.seed = seed;
+        self.workers[index].process = self.spawn(&self.workers[index].orders);
+    }
+
+    /// How long it took until every busy key was granted again, and the last one.
+    pub(super) async fn until_progress(&self) -> (Duration, String) {
+        let (healed, mut last) = (now(), String::new());
+        let resumed = async {
+            for key in self.workers[0].orders.busy_keys() {
+                while !self.history.lock().was_granted_after(&key, healed) {
+                    last.clone_from(&key);
+                    sleep(Duration::from_millis(5)).await;
+                }
+            }
+        };
+        _ = timeout(PATIENCE, resumed).await;
+        (Duration::from_micros(now() - healed), last)
+    }
+
+    pub(super) async fn expect_progress(&mut self, fault: Fault) {
+        let (took, key) = self.until_progress().await;
+        self.slowest_recovery = self.slowest_recovery.max(took);
+        if took > self.lease * 2 {
+            self.history.lock().violations.push(format!("no progress: {key} took {took:?} after {fault:?}"));
+        }
+    }
+
+    /// Stops the work, and lists what is still in the store while the workers live on.
+    pub(super) async fn leftovers(&mut self) -> Vec<String> {
+        for worker in &mut self.workers {
+            worker.process.0.stdin.as_mut().unwrap().write_all(b".").unwrap();
+        }
+        eventually("the workers are idle", || async {
+            self.history.lock().idle_workers == self.workers.len()
+        })
+        .await;
+        let orders = Orders { url: self.url(self.servers.ports()), ..self.workers[0].orders.clone() };
+        if orders.flaw.is_some() {
+            return Vec::new();
+        }
+        let (observer, mut left) = (orders.connect().await, Vec::new());
+        let empty = async {
+            loop {
+                left = self.stored(&observer).await;
+                if left.is_empty() {
+                    return;
+                }
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        _ = timeout(self.lease * 10, empty).await;
+        left.into_iter().map(|what| format!("left behind: {what}")).collect()
+    }
+
+    async fn stored(&self, observer: &dlock_core::Locker) -> Vec<String> {
+        if self.servers.redis().is_empty() {
+            let locks = observer.list("").limit(1000).await.unwrap().locks;
+            return locks.into_iter().map(|lock| format!("{lock:?}")).collect();
+        }
+        let keys = join_all(self.servers.redis().into_iter().map(Redis::keys)).await.concat();
+        let is_meant_to_stay =
+            |key: &String| key.ends_with("token") || key.ends_with("server") || key.contains("record:");
+        keys.into_iter().filter(|key| !is_meant_to_stay(key)).collect()
+    }
+}

@@ -1,0 +1,131 @@
+//! A short run of the fault checker, and the planted faults that it must catch.
+
+use std::time::Duration;
+
+use dlock_tests::checker::{
+    Fault, Flaw, Plan, Report, Scenario, Topology,
+    history::{Event, History, Hold, Role},
+    run,
+};
+
+/// Long enough that a busy machine does not look like a lack of progress.
+const LEASE: Duration = Duration::from_secs(3);
+
+fn plan(scenario: Scenario) -> Plan {
+    Plan::new(env!("CARGO_BIN_EXE_checker"), scenario, 1, LEASE)
+}
+
+fn named(name: &str) -> Plan {
+    plan(Scenario::named(name).unwrap())
+}
+
+#[track_caller]
+fn assert_clean(report: &Report) {
+    assert!(report.violations.is_empty() && report.grants > 100, "{report:#?}");
+}
+
+#[track_caller]
+fn assert_caught(report: &Report) {
+    assert!(report.violations.iter().any(|violation| violation.starts_with("overlap")), "{report:#?}");
+}
+
+/// The long run has every fault on every scenario. Here each kind comes up at least once.
+macro_rules! short_runs {
+    ($($test:ident: $name:literal, $($fault:ident),+;)*) => {$(
+        #[tokio::test]
+        async fn $test() {
+            let kinds = vec![$(Fault::$fault),+];
+            assert_clean(&run(Plan { faults: kinds.len(), kinds, ..named($name) }).await);
+        }
+    )*};
+}
+
+short_runs! {
+    memory: "memory", FreezeWorker;
+    redis_queue: "redis-queue", Restart, KillWorker, FreezeWorker, LostReply, Fading, RequestsCut;
+    redis_poll: "redis-poll", Stranded, RepliesCut;
+    redis_timestamp: "redis-timestamp", Delay, FreezeServer;
+    replicated: "replicated-queue", PromoteLaggard, Reset;
+    sentinel: "sentinel-queue", LoseOne;
+    cluster: "cluster-queue", LoseOne, KickClients;
+    redlock: "redlock", LoseOne, Silence;
+    tair: "tair", Restart, LostReply;
+    zookeeper: "zookeeper-poll", Restart, LostReply;
+    ensemble: "ensemble-sequential", LoseOne, KillWorker, Silence;
+    ensemble_watch: "ensemble-watch", FreezeWorker, Reset;
+}
+
+async fn homemade(flaw: Flaw, faults: usize) -> Report {
+    let scenario = Scenario { name: "homemade", topology: Topology::Redis, options: "", flaw: Some(flaw) };
+    run(Plan { kinds: vec![Fault::Fading], faults, ..plan(scenario) }).await
+}
+
+#[tokio::test]
+async fn the_homemade_strategy_passes_without_a_flaw() {
+    assert_clean(&homemade(Flaw::None, 2).await);
+}
+
+#[tokio::test]
+async fn a_release_without_an_owner_check_is_caught() {
+    assert_caught(&homemade(Flaw::ReleaseWithoutOwnerCheck, 10).await);
+}
+
+#[tokio::test]
+async fn a_lease_counted_from_the_reply_is_caught() {
+    assert_caught(&homemade(Flaw::LeaseCountedFromReply, 20).await);
+}
+
+#[tokio::test]
+async fn a_failover_without_acknowledgement_is_caught() {
+    let scenario =
+        Scenario { name: "unacknowledged", topology: Topology::Replicated, options: "info=off", flaw: None };
+    let report = run(Plan { kinds: vec![Fault::PromoteLaggard], faults: 20, ..plan(scenario) }).await;
+    let is_unsafe =
+        |violation: &String| violation.starts_with("overlap") || violation.starts_with("second run");
+    assert!(report.violations.iter().any(is_unsafe), "{report:#?}");
+}
+
+async fn opposing_transfers_conserve_the_total(name: &str) {
+    let report =
+        run(Plan { workers: 2, faults: 0, transfers: 10_000, transfers_only: true, ..named(name) }).await;
+    assert_clean(&report);
+    assert!(report.transfers >= 10_000);
+}
+
+#[tokio::test]
+async fn transfers_on_redis() {
+    opposing_transfers_conserve_the_total("redis-queue").await;
+}
+
+#[tokio::test]
+async fn transfers_on_zookeeper() {
+    opposing_transfers_conserve_the_total("zookeeper-sequential").await;
+}
+
+#[test]
+fn each_rule_can_fail() {
+    use Role::{Exclusive, Permit, Reader};
+    let verdict = |holds: &[(Role, u64, u64)]| {
+        let mut history = History::default();
+        for (&(role, token, until), from) in holds.iter().zip(1..) {
+            history.record(Event::Held("key".into(), Hold { process: 1, role, token, from, until }));
+        }
+        history.check().join(" ")
+    };
+    assert_eq!(verdict(&[(Exclusive, 1, 1), (Reader, 3, 9), (Reader, 2, 9)]), "");
+    assert_eq!(verdict(&[(Permit, 1, 9), (Permit, 2, 9), (Permit, 3, 9)]), "");
+    assert!(
+        verdict(&[(Permit, 1, 9), (Permit, 2, 9), (Permit, 3, 9), (Permit, 4, 9)]).starts_with("overlap")
+    );
+    assert!(verdict(&[(Exclusive, 1, 9), (Reader, 2, 9)]).starts_with("overlap"));
+    assert!(verdict(&[(Reader, 1, 9), (Exclusive, 2, 9)]).starts_with("overlap"));
+    assert!(verdict(&[(Reader, 2, 1), (Exclusive, 2, 9)]).starts_with("token fell"));
+
+    let mut history = History::default();
+    history.data_losses.push(10..20);
+    history.record(Event::Ran("key".into(), 1..2));
+    history.record(Event::Ran("key".into(), 21..22));
+    assert_eq!(history.check(), [""; 0]);
+    history.record(Event::Ran("key".into(), 23..24));
+    assert!(history.check()[0].starts_with("second run"));
+}
