@@ -85,6 +85,7 @@ fn typed_body(function: &Function) -> TokenStream {
             return #value;
         }
         #allow
+        #[allow(clippy::diverging_sub_expression)]
         let #value: #output = #body;
         #[allow(unreachable_code)]
         #value

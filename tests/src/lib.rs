@@ -8,6 +8,7 @@ pub mod checker;
 pub mod process;
 pub mod proxy;
 pub mod redis;
+pub mod service;
 pub mod zookeeper;
 
 use std::time::Duration;

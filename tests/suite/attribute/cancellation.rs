@@ -65,7 +65,8 @@ async fn a_body_that_owns_its_arguments_runs_to_its_end_under_the_lock() {
     async fn nothing_borrowed<T: Send + 'static, U>(
         job: Job,
         _: (&'static str, T, U, impl Send + 'static),
-        _: (fn(&str), Box<dyn Fn(&str) + Send>),
+        _: fn(&str),
+        _: Box<dyn Fn(&str) + Send>,
     ) -> Result<(), LockError>
     where
         U: Send + 'static,
@@ -74,7 +75,7 @@ async fn a_body_that_owns_its_arguments_runs_to_its_end_under_the_lock() {
     }
     let job = Job::new();
     assert_eq!(job.abandon(job.clone().owned()).await, "detached");
-    let call = nothing_borrowed(job.clone(), ("", 1, 2, 3), (|_| {}, Box::new(|_| {})));
+    let call = nothing_borrowed(job.clone(), ("", 1, 2, 3), |_| {}, Box::new(|_| {}));
     assert_eq!(job.abandon(call).await, "detached");
 }
 

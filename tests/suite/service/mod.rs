@@ -1,1 +1,8 @@
-//! service
+//! The order service, as real processes on real stores.
+
+mod browser;
+mod input;
+mod operating;
+mod scenarios;
+mod shop;
+mod stores;

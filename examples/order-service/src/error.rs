@@ -1,0 +1,39 @@
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use dlock_core::{LockError, Problem};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum AppError {
+    #[error("Say who you are in one X-User-Id header.")]
+    NoUser,
+    #[error("No stock has been set for this sku.")]
+    UnknownSku,
+    #[error("There are {left} left.")]
+    SoldOut { left: u32 },
+    #[error("A later holder of the lock has taken over, so nothing was changed.")]
+    StaleToken,
+    // `From<LockError>` is all that `#[distributed_lock]` asks of an error type.
+    #[error(transparent)]
+    Lock(#[from] LockError),
+    #[error("The database failed. The server's log has the cause.")]
+    Db(#[from] rusqlite::Error),
+}
+
+impl IntoResponse for AppError {
+    fn into_response(self) -> Response {
+        let (status, code, title) = match &self {
+            Self::NoUser => (StatusCode::BAD_REQUEST, "no-user", "No user"),
+            Self::UnknownSku => (StatusCode::NOT_FOUND, "unknown-sku", "Unknown sku"),
+            Self::SoldOut { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "sold-out", "Sold out"),
+            Self::StaleToken => (StatusCode::CONFLICT, "stale-token", "Stale token"),
+            Self::Lock(error) => return Problem::from(error).into_response(),
+            Self::Db(error) => {
+                tracing::error!(%error, "the database failed");
+                (StatusCode::INTERNAL_SERVER_ERROR, "database", "Database error")
+            }
+        };
+        Problem { status, code, title, detail: self.to_string(), retry_after: None }.into_response()
+    }
+}

@@ -1,0 +1,60 @@
+//! Routes for whoever runs the service. A real one would keep them off the public address.
+
+use std::time::Duration;
+
+use axum::{Json, Router, extract::State, routing::get};
+use dlock_core::{Holder, LockError, LockInfo};
+use metrics_exporter_prometheus::{BuildError, PrometheusBuilder};
+use serde_json::{Value, json};
+
+use crate::App;
+
+const MOST_LOCKS_SHOWN: usize = 100;
+
+pub(crate) fn routes() -> Result<Router<App>, BuildError> {
+    let metrics = PrometheusBuilder::new().install_recorder()?;
+    let upkeep = metrics.clone();
+    // Samples pile up between scrapes unless they are folded in.
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            upkeep.run_upkeep();
+        }
+    });
+    Ok(Router::new()
+        .route("/healthz", get(health))
+        .route("/metrics", get(async move || metrics.render()))
+        .route("/locks", get(locks)))
+}
+
+async fn health(State(app): State<App>) -> Result<&'static str, LockError> {
+    tokio::try_join!(app.locker.health(), app.records.health())?;
+    Ok("ok\n")
+}
+
+async fn locks(State(app): State<App>) -> Result<Json<Vec<Value>>, LockError> {
+    let mut page = app.locker.list("").await?;
+    let mut locks = page.locks;
+    while let Some(cursor) = page.next.filter(|_| locks.len() < MOST_LOCKS_SHOWN) {
+        page = app.locker.list("").after(cursor).await?;
+        locks.append(&mut page.locks);
+    }
+    locks.sort_by(|one, other| one.key.cmp(&other.key));
+    Ok(Json(locks.iter().take(MOST_LOCKS_SHOWN).map(describe_lock).collect()))
+}
+
+fn describe_lock(lock: &LockInfo) -> Value {
+    let holders: Vec<_> = lock.holders.iter().map(describe_holder).collect();
+    json!({ "key": lock.key, "waiters": lock.waiters, "holders": holders })
+}
+
+fn describe_holder(holder: &Holder) -> Value {
+    let identity = holder.identity.as_ref();
+    json!({
+        "host": identity.map(|identity| &identity.host),
+        "process": identity.map(|identity| identity.process),
+        "label": identity.map(|identity| &identity.label),
+        "held_ms": holder.held_for.map(|time| time.as_millis()),
+        "lease_left_ms": holder.lease_left.map(|time| time.as_millis()),
+    })
+}

@@ -1,0 +1,18 @@
+-- No unique constraint or atomic decrement here would hide a failure of the guards.
+CREATE TABLE orders (
+    id INTEGER PRIMARY KEY,
+    user TEXT NOT NULL,
+    sku TEXT NOT NULL,
+    quantity INTEGER NOT NULL,
+    paid INTEGER NOT NULL DEFAULT FALSE
+);
+CREATE INDEX orders_by_user ON orders (user);
+
+CREATE TABLE stock (
+    sku TEXT PRIMARY KEY,
+    quantity INTEGER NOT NULL,
+    -- The highest fencing token that has read or written this row.
+    token INTEGER NOT NULL
+);
+
+PRAGMA user_version = 1;

@@ -1,0 +1,95 @@
+//! Starting, watching and stopping the service.
+
+use dlock_tests::{eventually, process::free_port, redis::Redis, service::Service};
+use tempfile::TempDir;
+
+use super::{
+    shop::{checkout, instance, order, program, reserve},
+    stores::Store,
+};
+
+#[tokio::test]
+async fn metrics_count_what_was_sent() {
+    let redis = Redis::start().await;
+    let shop = redis.shop("--work-ms 20").await;
+    shop.stock_up(3).await;
+    assert_eq!(shop.burst(20, checkout).await, [(201, 1), (409, 19)]);
+    assert_eq!(shop.burst(6, reserve).await, [(200, 3), (422, 3)]);
+    assert_eq!(order(&shop.one).await.status, 201);
+    assert_eq!(shop.burst(4, order).await, [(201, 4)]);
+
+    let pages = shop.one.get("/metrics").await.text + &shop.other.get("/metrics").await.text;
+    for (name, expected) in [
+        (r#"dlock_acquires_total{outcome="granted"}"#, 8.0),
+        (r#"dlock_acquires_total{outcome="busy"}"#, 19.0),
+        ("dlock_wait_seconds_count", 27.0),
+        ("dlock_hold_seconds_count", 8.0),
+        ("dlock_duplicates_refused_total", 19.0),
+        ("dlock_replays_total", 4.0),
+    ] {
+        let values = pages.lines().filter_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok());
+        assert_eq!(values.sum::<f64>(), expected, "{name} in {pages}");
+    }
+    assert!(!pages.contains("apple"), "a key is a label in {pages}");
+}
+
+#[tokio::test]
+async fn stopping_finishes_the_work_of_clients_that_left_and_releases() {
+    let redis = Redis::start().await;
+    let mut shop = redis.shop("--lease 1h --work-ms 2000").await;
+    shop.stock_up(1).await;
+    drop(shop.midway(order(&shop.one)).await);
+    drop(shop.midway(reserve(&shop.one)).await);
+    shop.one.process.terminate();
+    let child = &mut shop.one.process.0;
+    eventually("the service ends", || std::future::ready(child.try_wait().unwrap().is_some())).await;
+    assert!(child.wait().unwrap().success());
+    assert_eq!((shop.paid_orders(), shop.stock()), (1, 0));
+    assert_eq!((reserve(&shop.other).await.status, order(&shop.other).await.status), (422, 201));
+}
+
+#[tokio::test]
+async fn stock_stays_usable_after_a_restart_on_the_memory_store() {
+    let folder = TempDir::new().unwrap();
+    let arguments = format!("--work-ms 0 --db {}", folder.path().join("shop.db").display());
+    let before = instance(&arguments).await;
+    before.send("PUT /stock/apple", &[], r#"{"quantity":2}"#).await;
+    assert_eq!(reserve(&before).await.status, 200);
+    drop(before);
+    assert_eq!(reserve(&instance(&arguments).await).await.json()["quantity"], 0);
+}
+
+#[tokio::test]
+async fn settings_come_from_the_environment_too() {
+    let service = Service::start(|port| {
+        let mut command = program("");
+        command.env("ORDERS_LISTEN", format!("127.0.0.1:{port}")).env("ORDERS_UNPROTECTED", "Yes");
+        command
+    })
+    .await;
+    assert_eq!((checkout(&service).await.status, checkout(&service).await.status), (201, 201));
+}
+
+#[tokio::test]
+async fn bad_settings_are_named_and_passwords_are_not() {
+    let (redis, folder) = (Redis::with("requirepass right").await, TempDir::new().unwrap());
+    let newer = folder.path().join("newer.db");
+    rusqlite::Connection::open(&newer).unwrap().pragma_update(None, "user_version", 2).unwrap();
+    let url = |port| format!("redis://:hunter2@127.0.0.1:{port}");
+    for (arguments, cause) in [
+        (format!("--backend {}", url(redis.port)), "--backend"),
+        (format!("--backend {}", url(free_port())), "unavailable"),
+        (format!("--records {}?colour=red", url(redis.port)), "--records"),
+        (format!("--db {}", newer.display()), "version 2"),
+        ("--lease 0s".into(), "the lease must be"),
+        ("--lease soon".into(), "--lease"),
+    ] {
+        let output =
+            program(&format!("--listen 127.0.0.1:0 {arguments}")).env("RUST_LOG", "trace").output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(!output.status.success() && said.contains(cause) && !said.contains("hunter2"), "{said}");
+    }
+    let help = program("--help").envs([("ORDERS_BACKEND", url(1)), ("ORDERS_RECORDS", url(1))]).output();
+    let help = String::from_utf8(help.unwrap().stdout).unwrap();
+    assert!(help.contains("ORDERS_BACKEND") && !help.contains("hunter2"), "{help}");
+}
