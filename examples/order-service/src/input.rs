@@ -54,9 +54,13 @@ impl<const LEAST: u32> TryFrom<serde_json::Value> for AtLeast<LEAST> {
     type Error = String;
 
     fn try_from(value: serde_json::Value) -> Result<Self, String> {
-        match u32::deserialize(value) {
-            Ok(quantity) if (LEAST..=MAX_QUANTITY).contains(&quantity) => Ok(Self(quantity)),
-            _ => Err(format!("write a whole number from {LEAST} to {MAX_QUANTITY}, in digits alone")),
+        // Some languages write every number as `2.0`.
+        let range = f64::from(LEAST)..=f64::from(MAX_QUANTITY);
+        match value.as_f64() {
+            Some(quantity) if quantity.fract() == 0.0 && range.contains(&quantity) => {
+                Ok(Self(quantity as u32))
+            }
+            _ => Err(format!("write a whole number from {LEAST} to {MAX_QUANTITY}, without quotes")),
         }
     }
 }

@@ -41,7 +41,7 @@ async fn bad_requests_name_their_fault_and_change_nothing() {
 async fn any_text_stays_text_and_belongs_to_its_user() {
     let service = instance("--work-ms 0").await;
     let (zoe, sku) = (("x-user-id", "zoë 王"), "苹果'); DROP TABLE orders; --");
-    let body = json!({ "sku": format!(" {sku} "), "quantity": 2 }).to_string();
+    let body = json!({ "sku": format!(" {sku} "), "quantity": 2.0 }).to_string();
     let placed = service.send("POST /checkout", &[zoe], &body).await.json();
     assert_eq!(placed, json!({ "id": 1, "sku": sku, "quantity": 2, "paid": true }));
     assert_eq!(service.send("GET /orders", &[zoe], "").await.json(), json!([placed]));
