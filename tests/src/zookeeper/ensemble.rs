@@ -10,8 +10,14 @@ pub struct Ensemble {
 
 impl Ensemble {
     pub async fn start() -> Self {
+        Self::with("").await
+    }
+
+    /// `config` has lines as in zoo.cfg.
+    pub async fn with(config: &str) -> Self {
         let peer = |id| format!("server.{id}=127.0.0.1:{}:{}\n", free_port(), free_port());
-        let config = format!("initLimit=100\nsyncLimit=25\n{}", (1..=3).map(peer).collect::<String>());
+        let config =
+            format!("initLimit=100\nsyncLimit=25\n{}{config}", (1..=3).map(peer).collect::<String>());
         let launch = |id| ZooKeeper::launch("org.apache.zookeeper.server.quorum.QuorumPeerMain", &config, id);
         let ensemble = Self { members: (1..=3).map(launch).collect() };
         ensemble.until_up().await;

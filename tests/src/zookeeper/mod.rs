@@ -82,7 +82,7 @@ impl ZooKeeper {
         let file = folder.path().join("zoo.cfg");
         std::fs::write(&file, common + config).unwrap();
         std::fs::write(folder.path().join("myid"), id.to_string()).unwrap();
-        let mut command = java(&[]);
+        let mut command = java(&["netty-codec", "netty-resolver", "netty-transport-native-unix-common"]);
         command.arg(main).arg(file).stdout(Stdio::null());
         Self { port, process: Process::spawn(&mut command), command, _folder: folder }
     }

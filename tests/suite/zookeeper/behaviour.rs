@@ -3,6 +3,10 @@
 use dlock_core::{Locker, suite::Suite};
 use dlock_tests::zookeeper::{Ensemble, ZooKeeper};
 
+/// As a server with the usual tick would, this lengthens the suite's short sessions. A JVM that has
+/// just started can stall for a second on a busy machine.
+const CONFIG: &str = "minSessionTimeout=5000";
+
 async fn run(url: &str, strategy: &str) {
     let url = format!("{url}/apps/locks?strategy={strategy}");
     let suite = Suite::new(move || Locker::builder(&url));
@@ -11,23 +15,23 @@ async fn run(url: &str, strategy: &str) {
 
 #[tokio::test]
 async fn sequential() {
-    run(&ZooKeeper::start().await.url(), "sequential").await;
+    run(&ZooKeeper::with(CONFIG).await.url(), "sequential").await;
 }
 
 #[tokio::test]
 async fn watch() {
-    run(&ZooKeeper::start().await.url(), "watch").await;
+    run(&ZooKeeper::with(CONFIG).await.url(), "watch").await;
 }
 
 #[tokio::test]
 async fn poll() {
-    run(&ZooKeeper::start().await.url(), "poll").await;
+    run(&ZooKeeper::with(CONFIG).await.url(), "poll").await;
 }
 
 #[tokio::test]
 async fn every_strategy_on_an_ensemble() {
-    let ensemble = Ensemble::start().await;
-    for strategy in ["sequential", "watch", "poll"] {
+    let ensemble = Ensemble::with(CONFIG).await;
+    for strategy in super::STRATEGIES {
         run(&ensemble.url(), strategy).await;
     }
 }

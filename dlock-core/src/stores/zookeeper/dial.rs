@@ -77,7 +77,7 @@ impl Dialer {
     }
 
     /// The client keeps the exact cause to its own log.
-    fn unreachable(&self) -> LockError {
+    pub(super) fn unreachable(&self) -> LockError {
         let mismatch = match self.secure {
             true => "the TLS handshake failed (check `tls_ca`, `tls_cert` and the host's name)",
             false => "the port needs `tls=true`",

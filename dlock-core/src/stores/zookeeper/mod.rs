@@ -8,6 +8,7 @@ mod paths;
 mod poll;
 mod record;
 mod removal;
+mod renewals;
 mod sequential;
 mod session;
 mod single;
@@ -35,8 +36,10 @@ pub(super) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Bo
     let dialer = Dialer::new(&mut url, settings)?;
     url.options.finish()?;
     let store = ZooKeeper { sessions: Sessions::new(dialer), paths, strategy };
-    retry("connect", settings.timeout, || store.health()).await?;
-    Ok(Box::new(store))
+    match retry("connect", settings.timeout, || store.health()).await {
+        Err(error) if error == LockError::no_answer() => Err(store.sessions.dialer.unreachable()),
+        outcome => outcome.map(|()| Box::new(store) as _),
+    }
 }
 
 enum Strategy {
@@ -88,10 +91,7 @@ impl Backend for ZooKeeper {
             let Some(session) = self.sessions.current() else { return Ok(None) };
             let Some(node) = session.node(request.owner) else { return Ok(None) };
             session.require_link()?;
-            let held = match self.has_line() {
-                true => session.is_unchanged(&node).await?,
-                false => single::is_held(&session, &node).await?,
-            };
+            let held = session.renewals.check(&session.client, node).await?;
             Ok(held.then(|| session.lease()))
         })
     }

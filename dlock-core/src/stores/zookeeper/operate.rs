@@ -70,8 +70,8 @@ impl Lock {
 
 pub(super) async fn inspect(store: &ZooKeeper, key: &str) -> Result<Option<LockInfo>, LockError> {
     let session = store.sessions.connected().await?;
-    session.catch_up();
-    Ok(Lock::read(&session, store.paths.lock(key)).await?.map(|lock| lock.describe(key)))
+    let lock = session.caught_up(|| Lock::read(&session, store.paths.lock(key))).await??;
+    Ok(lock.map(|lock| lock.describe(key)))
 }
 
 /// The cursor is the last key of the page before.
@@ -82,8 +82,8 @@ pub(super) async fn list(
     limit: usize,
 ) -> Result<Page, LockError> {
     let session = store.sessions.connected().await?;
-    session.catch_up();
-    let children = found(session.client.list_children(store.paths.root()).await)?.unwrap_or_default();
+    let children = session.caught_up(|| session.client.list_children(store.paths.root())).await?;
+    let children = found(children)?.unwrap_or_default();
     let mut keys: Vec<_> = children.iter().filter_map(|child| store.paths.key_of(child)).collect();
     keys.retain(|key| key.starts_with(prefix) && Some(key.as_str()) > cursor);
     keys.sort_unstable();

@@ -142,9 +142,9 @@ async fn behind_single(session: &Session, lock: &str) -> Result<Option<Step>, Lo
 
 /// Finds the node of a create whose reply was lost. One left by an earlier session is not ours.
 async fn recover(session: &Session, owner: Owner, lock: &str) -> Result<Option<Node>, LockError> {
-    session.catch_up();
     let mark = owner_mark(owner);
-    let children = found(session.client.list_children(lock).await)?.unwrap_or_default();
+    let children =
+        found(session.caught_up(|| session.client.list_children(lock)).await?)?.unwrap_or_default();
     for child in children.iter().filter(|child| child.starts_with(&mark)) {
         let path = format!("{lock}/{child}");
         let stat = session.client.check_stat(&path).await.map_err(failure)?;

@@ -10,9 +10,10 @@ use zookeeper_client::{
 
 use super::{
     dial::Dialer,
-    errors::{applied, failure, found},
+    errors::{failure, found},
     record::Record,
     removal::Removals,
+    renewals::Renewals,
 };
 use crate::{
     LockError,
@@ -20,7 +21,7 @@ use crate::{
 };
 
 pub(super) struct Sessions {
-    dialer: Dialer,
+    pub(super) dialer: Dialer,
     latest: Mutex<Option<Arc<Session>>>,
     dialing: tokio::sync::Mutex<()>,
     doubts: watch::Sender<()>,
@@ -58,8 +59,9 @@ impl Sessions {
         let client = self.dialer.dial().await?;
         let (linked, link) = watch::channel(true);
         tokio::spawn(follow(client.state_watcher(), linked, self.doubts.clone()));
-        let (acls, nodes, removals) = (self.dialer.acls, Mutex::default(), Removals::default());
-        Ok(self.latest.lock().insert(Arc::new(Session { client, acls, link, nodes, removals })).clone())
+        let (nodes, removals, renewals) = Default::default();
+        let session = Arc::new(Session { client, acls: self.dialer.acls, link, nodes, removals, renewals });
+        Ok(self.latest.lock().insert(session).clone())
     }
 }
 
@@ -105,6 +107,7 @@ pub(super) struct Session {
     /// `None` from when a create is sent until its outcome is known.
     pub(super) nodes: Mutex<HashMap<Owner, Option<Node>>>,
     pub(super) removals: Removals,
+    pub(super) renewals: Renewals,
 }
 
 impl Session {
@@ -159,19 +162,18 @@ impl Session {
     pub(super) async fn confirm(&self, request: &Request, node: Node) -> Result<Option<Grant>, LockError> {
         let sent = Instant::now();
         let stat = found(self.client.set_data(&node.path, &Record::live(request), None).await)?;
+        let stat = stat.filter(|stat| stat.czxid == node.created);
         Ok(stat.map(|stat| self.grant(request, Node { version: stat.version, ..node }, sent, &stat)))
     }
 
-    /// Asks the quorum whether the node is there and not revoked.
-    pub(super) async fn is_unchanged(&self, node: &Node) -> Result<bool, LockError> {
-        let mut check = self.client.new_multi_writer();
-        check.add_check_version(&node.path, node.version).map_err(failure)?;
-        applied(check.commit().await)
-    }
-
-    /// Makes a read that is sent after this see every write that the leader has accepted.
-    pub(super) fn catch_up(&self) {
-        drop(self.client.sync("/"));
+    /// Sends `read` so that it sees every write that the leader has accepted.
+    pub(super) async fn caught_up<F: Future>(
+        &self,
+        read: impl FnOnce() -> F,
+    ) -> Result<F::Output, LockError> {
+        let (synced, read) = (self.client.sync("/"), read());
+        synced.await.map_err(failure)?;
+        Ok(read.await)
     }
 
     pub(super) async fn make_root(&self, root: &str) -> Result<(), LockError> {

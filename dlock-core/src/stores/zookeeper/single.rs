@@ -64,14 +64,6 @@ fn is_of(session: &Session, owner: Owner, data: &[u8], stat: &Stat) -> bool {
     session.owns(stat) && Record::parse(data).is_some_and(|record| record.owner == owner)
 }
 
-pub(super) async fn is_held(session: &Session, node: &Node) -> Result<bool, LockError> {
-    if !session.is_unchanged(node).await? {
-        return Ok(false);
-    }
-    let stat = session.client.check_stat(&node.path).await.map_err(failure)?;
-    Ok(stat.is_some_and(|stat| stat.czxid == node.created))
-}
-
 /// While the session lives only this deletes our node, and once it has ended the delete fails. So the
 /// node cannot become a successor's between the read and the delete.
 pub(super) async fn remove(
@@ -81,8 +73,8 @@ pub(super) async fn remove(
     lock: &str,
 ) -> Result<(), LockError> {
     loop {
-        session.catch_up();
-        let Some((data, stat)) = found(session.client.get_data(lock).await)? else { return Ok(()) };
+        let read = session.caught_up(|| session.client.get_data(lock)).await?;
+        let Some((data, stat)) = found(read)? else { return Ok(()) };
         let is_ours =
             node.map_or_else(|| is_of(session, owner, &data, &stat), |node| node.created == stat.czxid);
         if !is_ours || applied(session.client.delete(lock, Some(stat.version)).await)? {

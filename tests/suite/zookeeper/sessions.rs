@@ -1,0 +1,81 @@
+//! Sessions that expire.
+
+use dlock_core::LockError;
+use dlock_tests::{
+    PATIENCE, eventually,
+    proxy::{Network, Proxy, Trap},
+    zookeeper::ZooKeeper,
+};
+use futures_util::future::join_all;
+
+use super::{SHORT, STRATEGIES, Scene, builder, holder_path, locker, until_waiting};
+
+#[tokio::test]
+async fn a_cut_off_holder_is_told_first_and_gets_a_new_session() {
+    // Far shorter than the session that is asked for.
+    let server = ZooKeeper::with("maxSessionTimeout=4000").await;
+    let scenario = async |strategy: &str| {
+        let proxy = Proxy::start(server.port).await;
+        let (one, other) = (locker(proxy.port, strategy).await, locker(server.port, strategy).await);
+        let guard = one.lock(strategy).await.unwrap();
+        proxy.set(Network::Silent);
+        let successor = other.lock(strategy).await.unwrap();
+        assert!(guard.is_lost(), "two holders");
+        proxy.set(Network::Healthy);
+        assert!(matches!(guard.release().await, Err(LockError::Lost { .. })));
+        let token = successor.token();
+        successor.release().await.unwrap();
+        assert!(one.lock(strategy).await.unwrap().token() > token);
+    };
+    join_all(STRATEGIES.map(scenario)).await;
+}
+
+#[tokio::test]
+async fn a_waiter_whose_session_expires_joins_the_line_again() {
+    let scene = Scene::start().await;
+    let holder = locker(scene.server.port, "sequential").await;
+    let guard = holder.lock("a").await.unwrap();
+    let other = builder(scene.proxy.port, "sequential").lease(SHORT).connect().await.unwrap();
+    let waiter = tokio::spawn(other.lock("a").into_future());
+    scene.until_watches(1).await;
+    scene.proxy.cut();
+    until_waiting(&holder, "a", 0).await;
+    scene.proxy.set(Network::Healthy);
+    until_waiting(&holder, "a", 1).await;
+    guard.release().await.unwrap();
+    waiter.await.unwrap().unwrap().release().await.unwrap();
+}
+
+/// A restarted server gives old sessions a new timeout, so their nodes outlive the client's giving up.
+#[tokio::test]
+async fn a_node_of_an_earlier_session_is_not_adopted() {
+    let mut server = ZooKeeper::start().await;
+    let client = server.client().await;
+    let mut scenes = Vec::new();
+    for strategy in STRATEGIES {
+        let proxy = Proxy::start(server.port).await;
+        let locker = builder(proxy.port, strategy).lease(SHORT * 2).operation_timeout(PATIENCE);
+        let (locker, lock) = (locker.connect().await.unwrap(), format!("/{strategy}"));
+        proxy.set(Network::Refusing);
+        proxy.trap(&lock, Trap::LoseReply);
+        let waiter = tokio::spawn(locker.lock(strategy).into_future());
+        eventually("the node is made", || async { client.check_stat(&lock).await.unwrap().is_some() }).await;
+        let stale = client.check_stat(&holder_path(&client, &lock).await).await.unwrap().unwrap();
+        // So that the new session, too, has to look for a node of its own.
+        proxy.trap(&lock, Trap::LoseRequest);
+        scenes.push((proxy, lock, waiter, stale));
+    }
+    server.stop();
+    // The client gives up after 1.4 session timeouts.
+    tokio::time::sleep(SHORT * 7 / 2).await;
+    server.restart().await;
+    let client = server.client().await;
+    let check = scenes.into_iter().map(async |(proxy, lock, waiter, stale)| {
+        proxy.set(Network::Healthy);
+        let guard = waiter.await.unwrap().unwrap();
+        let held = client.check_stat(&holder_path(&client, &lock).await).await.unwrap().unwrap();
+        assert_ne!(held.ephemeral_owner, stale.ephemeral_owner, "{lock}");
+        assert!(guard.token() > stale.mzxid.cast_unsigned());
+    });
+    join_all(check).await;
+}
