@@ -2,7 +2,7 @@ use axum::{Router, routing};
 use dlock_core::Locker;
 use dlock_tower::{IdempotencyKey, IdempotencyLayer, Key, LockLayer};
 use tokio::time::sleep;
-use tower::{Layer, layer::layer_fn};
+use tower::{Layer, layer::layer_fn, timeout::TimeoutLayer};
 
 use super::support::*;
 
@@ -141,4 +141,16 @@ async fn a_full_store_refuses_new_keys_and_expired_records_make_room() {
         sleep(61 * SECOND).await;
     }
     assert!((100..500).contains(&admitted[0]) && admitted == [admitted[0]; 20], "{admitted:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_outside_lets_the_reply_be_stored_and_one_inside_never_allows_a_second_run() {
+    let (timeout, locker) = (TimeoutLayer::new(SECOND), Locker::memory());
+    let outside = App::new(layer_fn(|inner| timeout.layer(idempotent(&locker).layer(inner))), scripted);
+    let inside = App::new(layer_fn(|inner| idempotent(&locker).layer(timeout.layer(inner))), scripted);
+    for (app, retry) in [(outside, "201 replayed"), (inside, "500 outcome-unknown")] {
+        app.call(post("/").key(retry).set("x-seconds", "2")).await.unwrap_err();
+        sleep(2 * SECOND).await;
+        assert_eq!((&*app.verdict(post("/").key(retry)).await, app.runs()), (retry, 1));
+    }
 }

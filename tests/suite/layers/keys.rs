@@ -164,3 +164,10 @@ async fn a_bad_idempotency_key_is_refused_with_its_cause() {
     assert_invalid(idempotency_key(post("/").also("idempotency-key", "K")).await, "different values");
     assert!(idempotency_key(post("/").without("idempotency-key")).await.starts_with("400 missing-key"));
 }
+
+#[tokio::test]
+async fn a_key_names_the_same_lock_as_the_attribute() {
+    let sku = "a:b/c%d é";
+    let named = name(&Key::fixed("stock").and(Key::header("x-sku")), post("/").set("x-sku", sku)).await;
+    assert_eq!(Ok(named), dlock_core::key!("stock:{sku}"));
+}
