@@ -70,7 +70,8 @@ async fn a_lock_covers_a_stream_and_is_free_before_its_end_shows() {
 async fn a_stream_is_cut_when_its_lock_is_lost() {
     let locker = Locker::builder("memory://").max_hold(5 * SECOND).connect().await.unwrap();
     let started = Instant::now();
-    let error = start(&locked(&locker), "/silent").await.collect().await.unwrap_err();
+    let body = start(&locked(&locker), "/silent").await;
+    let error = dlock_tests::soon("the stream is cut", body.collect()).await.unwrap_err();
     assert!(error.to_string().contains("was lost"), "{error}");
     assert_eq!(started.elapsed().as_secs(), 5);
 }

@@ -85,7 +85,7 @@ pub(super) struct Reply {
 impl Reply {
     pub(super) async fn read(response: Response) -> Self {
         let (head, body) = response.into_parts();
-        let body = body.collect().await.unwrap();
+        let body = dlock_tests::soon("the reply ends", body.collect()).await.unwrap();
         let trailers = body.trailers().cloned();
         Self { status: head.status.as_u16(), headers: head.headers, body: body.to_bytes(), trailers }
     }
