@@ -11,7 +11,7 @@ use std::{
 
 use axum::{body::Body, response::Response};
 use dlock_tests::{
-    PATIENCE, eventually,
+    eventually,
     process::{Process, free_port},
     proxy::Proxy,
     redis::Redis,
@@ -100,14 +100,16 @@ impl Server {
 
     /// Retries, as a client would, for as long as the verdict is `passing`.
     async fn retry_past(&self, passing: &str, call: Call) -> Reply {
-        for _ in 0..PATIENCE.div_duration_f32(MOMENT) as u32 {
-            let reply = self.send(call.clone()).await;
-            if reply.verdict() != passing {
-                return reply;
+        let retry = async {
+            loop {
+                let reply = self.send(call.clone()).await;
+                if reply.verdict() != passing {
+                    return reply;
+                }
+                sleep(MOMENT).await;
             }
-            sleep(MOMENT).await;
-        }
-        panic!("the verdict stayed {passing}");
+        };
+        soon(&format!("the verdict is no longer {passing}"), retry).await
     }
 
     fn peak_memory_kb(&self) -> usize {
