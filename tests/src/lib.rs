@@ -30,3 +30,11 @@ pub async fn eventually<F: Future<Output = bool>>(what: &str, mut condition: imp
 pub async fn soon<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("timed out until {what}"))
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/writing-a-strategy.md")]
+struct WritingAStrategy;

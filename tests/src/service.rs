@@ -41,7 +41,11 @@ impl Service {
     /// `command` starts the program on the port that it is given.
     pub async fn start(command: impl FnOnce(u16) -> Command) -> Self {
         let port = free_port();
-        let mut process = Process::spawn(command(port).stdout(Stdio::null()).stderr(Stdio::piped()));
+        Self::start_on(port, command(port)).await
+    }
+
+    pub async fn start_on(port: u16, mut command: Command) -> Self {
+        let mut process = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::piped()));
         // Printed from here, the log shows only when its test fails.
         let log = BufReader::new(process.0.stderr.take().unwrap()).lines().map_while(Result::ok);
         std::thread::spawn(move || log.for_each(|line| eprintln!("{port}: {line}")));

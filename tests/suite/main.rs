@@ -4,6 +4,7 @@ mod attribute;
 mod checker;
 mod layers;
 mod memory;
+mod newcomer;
 mod redis;
 mod service;
 mod zookeeper;

@@ -130,7 +130,7 @@ impl Backend for Redlock {
         self.winners.lock().remove(&request.owner);
         let releases = self.release_everywhere(request, &request.owner.to_string());
         let asks =
-            releases.into_iter().map(async |task| task.await.map_err(LockError::unavailable)?.map(Some));
+            releases.into_iter().map(|task| async { task.await.map_err(LockError::unavailable)?.map(Some) });
         Box::pin(vote(asks, None).map(Votes::carried))
     }
 
@@ -150,10 +150,10 @@ impl Backend for Redlock {
             let scan = Scan { servers, store_prefix: self.members[0].keys().prefix(), skip_the_dead: true };
             let (names, next) = scan.names(prefix, cursor, limit).await?;
             // Each lock is listed under the first member that has it.
-            let once = async |(member, name): &(usize, String)| {
-                Ok(self.find(name).await?.filter(|(first, _)| first == member).map(|(_, lock)| lock))
+            let once = |(member, name): (usize, String)| async move {
+                Ok(self.find(&name).await?.filter(|(first, _)| *first == member).map(|(_, lock)| lock))
             };
-            scan::page(join_all(names.iter().map(once)).await, next)
+            scan::page(join_all(names.into_iter().map(once)).await, next)
         })
     }
 

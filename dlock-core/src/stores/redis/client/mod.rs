@@ -186,7 +186,7 @@ impl Client {
     }
 
     pub(crate) async fn health(&self) -> Result<(), LockError> {
-        let check = async |node: Arc<Node>| {
+        let check = |node: Arc<Node>| async move {
             let session = node.session()?;
             session.link.ask(&redis::cmd("PING")).await?;
             session.may_grant()?;

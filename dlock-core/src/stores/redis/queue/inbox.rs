@@ -67,7 +67,7 @@ impl Inbox<'_> {
             }
         };
         tokio::select! {
-            () = messages.for_each(async |message| self.deliver(message.get_payload_bytes())) => {}
+            () = messages.map(|message| self.deliver(message.get_payload_bytes())).collect::<()>() => {}
             () = stays_alive => {}
         }
         // The server may have gone, and holders should learn that now and not at their next renewal.

@@ -1,0 +1,120 @@
+//! One key, four clients of sixteen tasks, each holding for 1 ms and resting for 5 ms.
+
+use std::time::{Duration, Instant};
+
+use dlock_core::Locker;
+use dlock_tests::redis::Redis;
+use futures_util::future::join_all;
+use rslock::LockManager;
+use tokio::time::sleep;
+
+use crate::{
+    measure::{Rounds, counter, median, quantile},
+    report::Report,
+    throughput::client,
+};
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+#[derive(Clone)]
+enum Contestant {
+    Dlock(Locker),
+    Rslock(LockManager),
+}
+
+struct Turn {
+    waited: Duration,
+    held: Duration,
+}
+
+impl Contestant {
+    async fn connect(is_ours: bool, url: &str) -> Self {
+        if is_ours {
+            return Self::Dlock(Locker::connect(url).await.unwrap());
+        }
+        let mut manager = LockManager::from_clients(vec![client(url)]);
+        manager.set_retry(1000, Duration::from_millis(200));
+        Self::Rslock(manager)
+    }
+
+    async fn turn(&self) -> Turn {
+        let asked = Instant::now();
+        let hold = async || {
+            let granted = Instant::now();
+            sleep(MILLISECOND).await;
+            Turn { waited: granted - asked, held: granted.elapsed() }
+        };
+        match self {
+            Self::Dlock(locker) => {
+                let guard = locker.lock("hot").await.unwrap();
+                (hold().await, guard.release().await.unwrap()).0
+            }
+            Self::Rslock(manager) => {
+                let lock = manager.lock("hot", Duration::from_secs(10)).await.unwrap();
+                (hold().await, manager.unlock(&lock).await).0
+            }
+        }
+    }
+}
+
+struct Outcome {
+    /// Sorted, in milliseconds.
+    waits: Vec<f64>,
+    busy: f64,
+    unfairness: f64,
+    commands: f64,
+}
+
+async fn contend(clients: &[Contestant], redis: &Redis, length: Duration) -> Outcome {
+    let (commands_before, started) = (counter(redis, "total_commands_processed").await, Instant::now());
+    // Turns after the end still count as waits, but not towards how busy the lock was.
+    let task = |client: Contestant| async move {
+        let (mut turns, mut held) = (Vec::new(), Duration::ZERO);
+        while started.elapsed() < length {
+            let turn = client.turn().await;
+            held += if started.elapsed() < length { turn.held } else { Duration::ZERO };
+            turns.push(turn.waited.as_secs_f64() * 1000.0);
+            sleep(MILLISECOND * 5).await;
+        }
+        (turns, held)
+    };
+    let tasks =
+        clients.iter().cycle().take(clients.len() * 16).map(|client| tokio::spawn(task(client.clone())));
+    let (turns, held): (Vec<_>, Vec<_>) = join_all(tasks).await.into_iter().map(Result::unwrap).unzip();
+    let mut waits = turns.concat();
+    waits.sort_by(f64::total_cmp);
+    let mean = waits.len() as f64 / turns.len() as f64;
+    Outcome {
+        busy: held.iter().sum::<Duration>().div_duration_f64(length) * 100.0,
+        unfairness: turns.iter().map(|own| (own.len() as f64 / mean - 1.0).abs() * 100.0).fold(0.0, f64::max),
+        commands: (counter(redis, "total_commands_processed").await - commands_before) / waits.len() as f64,
+        waits,
+    }
+}
+
+/// Gives all the waits of each contestant, sorted.
+pub async fn run(
+    report: &mut Report,
+    rounds: Rounds,
+    redis: &Redis,
+    url: &str,
+    note: &str,
+) -> [(&'static str, Vec<f64>); 2] {
+    let connect = |is_ours| join_all((0..4).map(move |_| Contestant::connect(is_ours, url)));
+    let clients = [connect(true).await, connect(false).await];
+    let [ours, theirs] =
+        rounds.alternate(async |side| contend(&clients[side], redis, rounds.length * 2).await).await;
+    let mut add = |measure, pick: fn(&Outcome) -> f64| {
+        let [ours, theirs] = [&ours, &theirs].map(|outcomes| median(outcomes.iter().map(pick)));
+        report.add(&format!("One key, 64 tasks{note}"), measure, ours, Some(("rslock", theirs)));
+    };
+    add("p99 wait, ms", |outcome| quantile(&outcome.waits, 0.99));
+    add("lock busy, %", |outcome| outcome.busy);
+    add("furthest task from the mean of turns, %", |outcome| outcome.unfairness);
+    add("server commands per grant", |outcome| outcome.commands);
+    [("dlock", ours), ("rslock", theirs)].map(|(name, outcomes)| {
+        let mut waits: Vec<_> = outcomes.into_iter().flat_map(|outcome| outcome.waits).collect();
+        waits.sort_by(f64::total_cmp);
+        (name, waits)
+    })
+}

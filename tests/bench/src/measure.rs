@@ -1,0 +1,47 @@
+//! Rounds, medians and the server's own counters.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use dlock_tests::redis::Redis;
+
+#[derive(Clone, Copy)]
+pub struct Rounds {
+    pub count: usize,
+    pub length: Duration,
+}
+
+impl Rounds {
+    /// Each contestant's results. They take turns, so that drift in the machine hits all alike.
+    pub async fn alternate<T, const N: usize>(self, mut run: impl AsyncFnMut(usize) -> T) -> [Vec<T>; N] {
+        let mut results = std::array::from_fn(|_| Vec::new());
+        for round in 0..self.count {
+            for contestant in (0..N).map(|turn| (round + turn) % N) {
+                results[contestant].push(run(contestant).await);
+            }
+        }
+        results
+    }
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    quantile(&values, 0.5)
+}
+
+pub fn quantile(sorted: &[f64], share: f64) -> f64 {
+    sorted[((sorted.len() - 1) as f64 * share).round() as usize]
+}
+
+pub fn new_key() -> String {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    format!("order:{}", NEXT.fetch_add(1, Relaxed))
+}
+
+/// The count of commands includes those inside scripts.
+pub async fn counter(redis: &Redis, field: &str) -> f64 {
+    redis.info(field).await.parse().unwrap()
+}

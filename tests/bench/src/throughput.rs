@@ -1,0 +1,105 @@
+//! Acquire and release, with a new key each time.
+
+use std::time::{Duration, Instant};
+
+use dlock_core::Locker;
+use dlock_tests::zookeeper::ZooKeeper;
+use futures_util::future::join_all;
+use redis::{AsyncConnectionConfig, IntoConnectionInfo, aio::MultiplexedConnection, io::tcp::TcpSettings};
+use rslock::LockManager;
+use zookeeper_client::{Acls, Client, CreateMode, LockOptions, LockPrefix};
+
+use crate::{
+    measure::{Rounds, median, new_key},
+    report::Report,
+};
+
+const LEASE: Duration = Duration::from_secs(10);
+
+/// Cycles per second.
+async fn rate<S, F>(tasks: usize, length: Duration, state: &S, cycle: fn(S) -> F) -> f64
+where
+    S: Clone + Send + 'static,
+    F: Future<Output = S> + Send + 'static,
+{
+    let started = Instant::now();
+    let task = |mut state: S| async move {
+        let mut cycles = 0;
+        while started.elapsed() < length {
+            state = cycle(state).await;
+            cycles += 1;
+        }
+        cycles
+    };
+    let counts = join_all((0..tasks).map(|_| tokio::spawn(task(state.clone())))).await;
+    f64::from(counts.into_iter().map(Result::unwrap).sum::<u32>()) / started.elapsed().as_secs_f64()
+}
+
+async fn dlock(locker: Locker) -> Locker {
+    locker.lock(new_key()).await.unwrap().release().await.unwrap();
+    locker
+}
+
+async fn rslock(manager: LockManager) -> LockManager {
+    manager.unlock(&manager.lock(new_key().as_bytes(), LEASE).await.unwrap()).await;
+    manager
+}
+
+async fn bare(mut connection: MultiplexedConnection) -> MultiplexedConnection {
+    let key = new_key();
+    redis::cmd("SET")
+        .arg(&key)
+        .arg("x")
+        .arg("NX")
+        .arg("PX")
+        .arg(10_000)
+        .exec_async(&mut connection)
+        .await
+        .unwrap();
+    redis::cmd("DEL").arg(&key).exec_async(&mut connection).await.unwrap();
+    connection
+}
+
+/// The peers get `TCP_NODELAY` too, so that they are measured at their best.
+pub fn client(url: &str) -> redis::Client {
+    let info = url.into_connection_info().unwrap().set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    redis::Client::open(info).unwrap()
+}
+
+pub async fn redis(report: &mut Report, rounds: Rounds, url: &str, tasks: usize, note: &str) {
+    let (locker, manager) =
+        (Locker::connect(url).await.unwrap(), LockManager::from_clients(vec![client(url)]));
+    let config = AsyncConnectionConfig::new().set_response_timeout(None);
+    let connection = client(url).get_multiplexed_async_connection_with_config(&config).await.unwrap();
+    let run = async |contestant| match contestant {
+        0 => rate(tasks, rounds.length, &locker, dlock).await,
+        1 => rate(tasks, rounds.length, &manager, rslock).await,
+        _ => rate(tasks, rounds.length, &connection, bare).await,
+    };
+    let [ours, theirs, floor] = rounds.alternate(run).await.map(median);
+    let work = format!("{tasks} {}, new keys{note}", if tasks == 1 { "task" } else { "tasks" });
+    report.add(&work, "cycles/s", ours, Some(("rslock", theirs)));
+    report.add(&work, "cycles/s", ours, Some(("bare `SET NX` + `DEL`", floor)));
+}
+
+async fn built_in(client: Client) -> Client {
+    let path = format!("/{}", new_key());
+    let parents = CreateMode::Container.with_acls(Acls::anyone_all());
+    let options = LockOptions::new(Acls::anyone_all()).with_ancestor_options(parents).unwrap();
+    // It has no release to await, so its cycle ends once the delete is queued.
+    drop(client.lock(LockPrefix::new_curator(&path, "lock-").unwrap(), b"", options).await.unwrap());
+    client
+}
+
+pub async fn zookeeper(report: &mut Report, rounds: Rounds) {
+    // As in production, writes are synced to disk.
+    let server = ZooKeeper::with("forceSync=yes\npreAllocSize=65536").await;
+    let (locker, client) = (Locker::connect(server.url()).await.unwrap(), server.client().await);
+    let mut run = async |contestant| match contestant {
+        0 => rate(256, rounds.length, &locker, dlock).await,
+        _ => rate(256, rounds.length, &client, built_in).await,
+    };
+    let _warm_up: [_; 2] = Rounds { count: 4, ..rounds }.alternate(&mut run).await;
+    let [ours, theirs] = rounds.alternate(run).await.map(median);
+    report.add("256 tasks, new keys, ZooKeeper", "cycles/s", ours, Some(("zookeeper-client", theirs)));
+}

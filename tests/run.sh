@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Installs the servers that are missing and runs every test. Each test starts its own servers on
+# loopback and private ports, and stops them. Arguments go to the test runner, such as a filter.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+tests/install.sh \
+  build-essential=cc git=git openssl=openssl \
+  redis-server=redis-server redis-tools=redis-cli python3-redis=/usr/lib/python3/dist-packages/redis \
+  default-jdk-headless=javac libslf4j-java=/usr/share/java/slf4j-nop.jar \
+  libzookeeper-java=/usr/share/java/zookeeper.jar libcurator-recipes-java=/usr/share/java/curator-recipes.jar \
+  chromium=chromium chromium-driver=chromedriver
+
+# Most tests wait on leases, so more of them than cores can run at once.
+options=(--test-threads "${RUST_TEST_THREADS:-6}")
+if ! command -v valkey-server >/dev/null; then
+  echo "SKIPPED: the Valkey test, because valkey-server is not on PATH"
+  cargo test --workspace --all-features -- "${options[@]}" "$@"
+else
+  cargo test --workspace --all-features --all-targets -- "${options[@]}" --include-ignored "$@"
+  cargo test --workspace --all-features --doc -- "$@"
+fi
+
+if [ -z "${DLOCK_TEST_TAIR_URL:-}${DLOCK_TEST_TAIR_MODULE:-}" ]; then
+  echo "NOTE: Tair was played by a stand-in; docs/testing.md says how to test the real one"
+fi
