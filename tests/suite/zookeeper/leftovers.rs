@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dlock_core::Locker;
 use dlock_tests::{PATIENCE, eventually, proxy::Network, soon};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, future::OptionFuture, stream};
 
 use super::{LONG, STRATEGIES, Scene, assert_busy, holder_path, locker};
 
@@ -12,10 +12,19 @@ use super::{LONG, STRATEGIES, Scene, assert_busy, holder_path, locker};
 async fn ten_thousand_names_leave_no_parent() {
     let scene = Scene::start().await;
     let locker = locker(scene.server.port, "sequential").await;
-    // Every tenth name has two contenders.
-    let names = (0..10_000).flat_map(|name| std::iter::repeat_n(name, if name % 10 == 0 { 2 } else { 1 }));
-    let cycle = async |name: u32| locker.lock(name.to_string()).await.unwrap().release().await.unwrap();
-    stream::iter(names).for_each_concurrent(256, cycle).await;
+    // Every tenth name has a second reader, which outstays the one that made the parent.
+    let cycle = async |name: u32| {
+        let first = locker.lock_shared(name.to_string()).await.unwrap();
+        let second = OptionFuture::from(
+            name.is_multiple_of(10).then(|| locker.lock_shared(name.to_string()).into_future()),
+        )
+        .await;
+        first.release().await.unwrap();
+        if let Some(second) = second {
+            second.unwrap().release().await.unwrap();
+        }
+    };
+    stream::iter(0..10_000).for_each_concurrent(256, cycle).await;
     assert_eq!(scene.client.list_children("/").await.unwrap(), ["zookeeper"]);
 }
 
@@ -65,12 +74,15 @@ async fn a_waiter_that_gives_up_leaves_no_watch_or_node() {
 }
 
 #[tokio::test]
-async fn a_dropped_guard_frees_its_key_for_the_very_next_call() {
+async fn a_dropped_guard_or_call_frees_its_key_for_the_very_next_call() {
     let scene = Scene::start().await;
     for strategy in STRATEGIES {
         let locker = locker(scene.server.port, strategy).await;
-        for _ in 0..50 {
+        for _ in 0..20 {
             drop(locker.try_lock("a").await.unwrap());
+            locker.try_lock("a").await.unwrap().release().await.unwrap();
+            // Its node has to be looked for before it can be deleted.
+            assert!(locker.lock("a").into_future().now_or_never().is_none());
         }
         locker.shutdown().await;
     }
@@ -104,4 +116,16 @@ async fn the_session_closes_with_the_last_locker_or_guard() {
     assert_eq!(scene.server.counter("zk_global_sessions").await, 2);
     drop(guard);
     eventually("it is closed", || async { scene.server.counter("zk_global_sessions").await == 1 }).await;
+}
+
+#[tokio::test]
+async fn a_parent_that_a_crash_left_empty_holds_up_nobody() {
+    let scene = Scene::start().await;
+    for strategy in STRATEGIES {
+        let _crashed = locker(scene.server.port, "sequential").await.lock(strategy).await.unwrap();
+        let lock = format!("/{strategy}");
+        scene.client.delete(&holder_path(&scene.client, &lock).await, None).await.unwrap();
+        locker(scene.server.port, strategy).await.try_lock(strategy).await.unwrap().release().await.unwrap();
+        assert!(!scene.exists(&lock).await);
+    }
 }
