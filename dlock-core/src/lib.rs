@@ -68,4 +68,4 @@ pub use inspect::{Holder, List, LockInfo, Page};
 pub use key::KeyBuilder;
 pub use locker::Locker;
 #[cfg(feature = "http")]
-pub use problem::Problem;
+pub use problem::{LockFailure, Problem};

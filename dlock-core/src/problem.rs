@@ -28,8 +28,37 @@ pub struct Problem {
     pub retry_after: Option<Duration>,
 }
 
+/// A response extension that says that the reply stands for a [`LockError`].
+///
+/// [`Problem::to_response`] adds it, and `IdempotencyLayer` reads it. Add it to a reply that you
+/// make from a `LockError` yourself.
+///
+/// ```
+/// use dlock_core::{LockError, LockFailure, Problem};
+///
+/// let response: http::Response<String> = Problem::from(&LockError::Lost { key: "a".into() }).to_response();
+/// assert_eq!(response.extensions().get(), Some(&LockFailure::Lost));
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LockFailure {
+    /// A lock was not granted. What came before the attempt may have had an effect.
+    Refused,
+    /// The work under a lock was stopped part-way.
+    Lost,
+}
+
 impl Problem {
-    /// Renders the problem.
+    /// What became of the lock, if the code is that of a [`LockError`].
+    pub fn lock_failure(&self) -> Option<LockFailure> {
+        match self.code {
+            "lost" => Some(LockFailure::Lost),
+            "busy" | "unavailable" | "invalid-key" | "config" | "unsupported" | "reentrant"
+            | "permit-mismatch" | "overloaded" | "store" => Some(LockFailure::Refused),
+            _ => None,
+        }
+    }
+
+    /// Renders the problem, with its [`LockFailure`] as an extension.
     pub fn to_response<B: From<String>>(&self) -> Response<B> {
         let body = serde_json::json!({
             "type": format!("urn:dlock:problem:{}", self.code),
@@ -39,6 +68,9 @@ impl Problem {
         });
         let mut response = Response::new(B::from(body.to_string()));
         *response.status_mut() = self.status;
+        if let Some(failure) = self.lock_failure() {
+            response.extensions_mut().insert(failure);
+        }
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         if let Some(delay) = self.retry_after {

@@ -13,6 +13,7 @@
 //!
 //! # async fn handler() {}
 //! let locker = dlock_core::Locker::memory();
+//! // A trusted gateway must set this header, or a client could pose as another.
 //! let user = Scope::header("x-user-id");
 //! let stock = Key::fixed("stock").and(Key::path("sku"));
 //! let app: Router = Router::new()

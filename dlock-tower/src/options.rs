@@ -43,6 +43,8 @@ macro_rules! option_setters {
         }
 
         /// How long a client may take to send its body before it gets 408. 30 s by default.
+        ///
+        /// A client that takes nothing of a streamed reply for this long counts as having left.
         pub fn body_timeout(self, timeout: std::time::Duration) -> Self {
             self.change(|settings| settings.options.body_timeout = timeout)
         }

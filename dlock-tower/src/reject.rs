@@ -18,11 +18,16 @@ impl Options {
 
     pub(crate) fn render(&self, problem: Problem, grpc: Option<HeaderValue>) -> Response {
         metrics::counter!("dlock_rejections_total", "code" => problem.code).increment(1);
-        match (&self.on_reject, grpc) {
+        let failure = problem.lock_failure();
+        let mut response = match (&self.on_reject, grpc) {
             (Some(render), _) => render(problem),
             (None, Some(content_type)) => grpc::rejection(&problem, content_type),
             (None, None) => problem.to_response(),
+        };
+        if let Some(failure) = failure {
+            response.extensions_mut().insert(failure);
         }
+        response
     }
 }
 

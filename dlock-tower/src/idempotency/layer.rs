@@ -9,7 +9,8 @@ use tower::Layer;
 
 use super::{IdempotencyService, reply::LONGEST_BODY};
 use crate::{
-    Key, Scope, digest,
+    Key, Scope,
+    digest::{self, Hasher},
     options::{Options, option_setters},
 };
 
@@ -22,7 +23,7 @@ use crate::{
 /// | done | the same status, headers, bytes and trailers, with `Idempotent-Replayed: true` |
 /// | done, with a reply past 1 MiB or without end | 410 |
 /// | used with another method, URI or body | 422 |
-/// | started by a runner that crashed or panicked | 500, until you [settle](Self::outcome) it |
+/// | started by a runner that crashed, panicked or lost a lock | 500, until you [settle](Self::outcome) it |
 ///
 /// A reply of 401, 403 or 429, or one marked [`NothingHappened`](crate::NothingHappened), frees its key.
 ///
@@ -32,6 +33,7 @@ use crate::{
 /// use dlock_tower::{IdempotencyLayer, Scope};
 ///
 /// let locker = dlock_core::Locker::memory();
+/// // A trusted gateway must set this header, or a client could pose as another.
 /// let app: Router = Router::new()
 ///     .route("/orders", post(async || "ordered"))
 ///     .route_layer(IdempotencyLayer::new(&locker, Scope::header("x-user-id"))?);
@@ -56,7 +58,7 @@ pub(super) struct Settings {
     pub(super) fingerprint: Arc<Fingerprint>,
     pub(super) wait: Duration,
     pub(super) reply_limit: usize,
-    pub(super) free_on_server_error: bool,
+    pub(super) webhook: bool,
     pub(super) options: Options,
 }
 
@@ -76,7 +78,7 @@ impl IdempotencyLayer {
             fingerprint: Arc::new(digest::request),
             wait: Duration::ZERO,
             reply_limit: 1 << 20,
-            free_on_server_error: false,
+            webhook: false,
             options: Options::default(),
         };
         Self { settings: Arc::new(settings) }
@@ -84,8 +86,9 @@ impl IdempotencyLayer {
 
     /// Suits the layer to a sender that delivers each `event` until it succeeds.
     ///
-    /// A 5xx or a crash frees the key, so the handler may run again after a failure. The query and
-    /// the body are not compared, since senders change them between deliveries.
+    /// A 5xx, a crash, or a lock that was refused or lost frees the key, so the handler may run again
+    /// after a failure. The query and the body are not compared, since senders change them between
+    /// deliveries. Events are kept apart from ordinary keys, so settle one through this layer.
     ///
     /// ```
     /// # fn main() -> Result<(), dlock_core::LockError> {
@@ -98,7 +101,7 @@ impl IdempotencyLayer {
     pub fn webhook(self, event: Key) -> Self {
         self.key(event).fingerprint(|_, _| "").change(|settings| {
             settings.records = settings.records.clone().take_over_unknown();
-            settings.free_on_server_error = true;
+            settings.webhook = true;
         })
     }
 
@@ -152,6 +155,13 @@ impl<S> Layer<S> for IdempotencyLayer {
 
     fn layer(&self, inner: S) -> IdempotencyService<S> {
         IdempotencyService { inner, settings: self.settings.clone() }
+    }
+}
+
+impl Settings {
+    /// Events have keys of their own, or a caller named like a webhook's scope could take one first.
+    pub(super) fn record_key(&self, scope: Digest, key: &str) -> Digest {
+        Hasher::new(if self.webhook { "webhook" } else { "record" }).part(scope).part(key).finish()
     }
 }
 

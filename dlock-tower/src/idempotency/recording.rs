@@ -12,20 +12,21 @@ pub(super) struct Recording {
     pub(super) claim: Claim,
     pub(super) encoder: Encoder,
     pub(super) trailers: HeaderMap,
+    pub(super) too_long: bool,
 }
 
 impl Cover for Recording {
-    fn see(&mut self, frame: &Frame<Bytes>) -> bool {
+    fn see(&mut self, frame: &Frame<Bytes>) {
         if let Some(trailers) = frame.trailers_ref() {
             self.trailers = trailers.clone();
         }
-        frame.data_ref().is_none_or(|data| self.encoder.push(data))
+        self.too_long = self.too_long || frame.data_ref().is_some_and(|data| !self.encoder.push(data));
     }
 
     fn end(self, end: End) -> impl Future<Output = ()> + Send + 'static {
         let reply = match end {
-            End::Whole => Some(self.encoder.whole(&self.trailers)),
-            End::Cut => Some(self.encoder.status_only()),
+            End::Whole if !self.too_long => Some(self.encoder.whole(&self.trailers)),
+            End::Whole | End::Cut => Some(self.encoder.status_only()),
             // The claim is dropped, which leaves the outcome unknown.
             End::Failed => None,
         };

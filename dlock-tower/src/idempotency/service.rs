@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use axum::response::Response;
 use bytes::Bytes;
 use dlock_core::{
-    Problem,
+    LockFailure, Problem,
     records::{Claim, Claimed, Digest, RecordState},
 };
 use http::{HeaderMap, HeaderName, HeaderValue, response::Parts};
@@ -13,7 +13,6 @@ use tokio::time::{Instant, sleep};
 use super::{
     header,
     layer::Settings,
-    record_key,
     recording::Recording,
     reply::{self, Encoder, Reply},
 };
@@ -72,14 +71,19 @@ async fn run<S: Inner>(
     claim: Claim,
 ) -> Result<Response, S::Error> {
     let (head, body) = inner.run(request).await?.into_parts();
+    // Before the status is looked at, since `on_reject` may have chosen any.
+    if !settings.webhook && head.extensions.get() == Some(&LockFailure::Lost) {
+        drop(claim);
+        return Ok(Response::from_parts(head, body));
+    }
     if settings.frees_key(&head) {
         claim.free().await;
         return Ok(Response::from_parts(head, body));
     }
     let expected = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     let encoder = Encoder::new(head.status, &head.headers, expected, settings.reply_limit);
-    let recording = Recording { claim, encoder, trailers: HeaderMap::new() };
-    Ok(relay(head, body, recording, settings.records.locker(), settings.options.drain_timeout).await)
+    let recording = Recording { claim, encoder, trailers: HeaderMap::new(), too_long: false };
+    Ok(relay(head, body, recording, settings.records.locker(), &settings.options).await)
 }
 
 fn replay(stored: Bytes) -> Result<Response, Problem> {
@@ -108,7 +112,7 @@ impl Settings {
             Err(Fault::Missing(_)) if self.optional => return Ok(Admission::Unguarded),
             text => text?,
         };
-        let record = record_key(self.scope.digest(request, &self.options).await?, &text);
+        let record = self.record_key(self.scope.digest(request, &self.options).await?, &text);
         request.read_body(&self.options).await?;
         let admission = self.claim(record, (self.fingerprint)(&request.head, request.body())).await?;
         if matches!(admission, Admission::First(_)) {
@@ -141,6 +145,7 @@ impl Settings {
         matches!(status, 401 | 403 | 429)
             || head.extensions.get::<NothingHappened>().is_some()
             // An inner timeout answers 408, and is as much the server's failure as a 5xx.
-            || (self.free_on_server_error && matches!(status, 408 | 500..))
+            || (self.webhook && matches!(status, 408 | 500..))
+            || (self.webhook && head.extensions.get::<LockFailure>().is_some())
     }
 }

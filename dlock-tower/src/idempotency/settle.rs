@@ -10,7 +10,7 @@ use dlock_core::{
 use http::{HeaderMap, Response, StatusCode};
 
 use super::{
-    IdempotencyLayer, record_key,
+    IdempotencyLayer,
     reply::{self, Encoder, Reply},
 };
 use crate::Scope;
@@ -20,7 +20,7 @@ use crate::Scope;
 pub enum Outcome {
     /// Its runner is alive.
     Running,
-    /// Its runner crashed, panicked or went silent. Retries get 500 until the key is settled.
+    /// Its runner crashed, panicked, lost a lock or went silent. Retries get 500 until the key is settled.
     Unknown,
     /// It was answered.
     Done {
@@ -58,7 +58,9 @@ impl IdempotencyLayer {
     ///
     /// It changes nothing.
     pub async fn outcome(&self, scope: &[&str], key: &str) -> Result<Option<Outcome>, LockError> {
-        let Some(record) = self.settings.records.get(&locate(scope, key)).await? else { return Ok(None) };
+        let Some(record) = self.settings.records.get(&self.locate(scope, key)).await? else {
+            return Ok(None);
+        };
         Ok(Some(match record.state {
             RecordState::Running => Outcome::Running,
             RecordState::Unknown(_) => Outcome::Unknown,
@@ -76,7 +78,7 @@ impl IdempotencyLayer {
     ///
     /// If this is dropped the key may or may not be settled. It is safe to call again.
     pub async fn free(&self, scope: &[&str], key: &str) -> Result<bool, LockError> {
-        self.settings.records.settle(&locate(scope, key), Ending::Free).await
+        self.settings.records.settle(&self.locate(scope, key), Ending::Free).await
     }
 
     /// Gives a key whose outcome is unknown the reply that its retries will get.
@@ -99,12 +101,12 @@ impl IdempotencyLayer {
         }
         self.settings
             .records
-            .settle(&locate(scope, key), Ending::Done(encoder.whole(&HeaderMap::new())))
+            .settle(&self.locate(scope, key), Ending::Done(encoder.whole(&HeaderMap::new())))
             .await
     }
-}
 
-fn locate(scope: &[&str], key: &str) -> Digest {
-    let Ok(scope) = Scope::digest_of(scope.iter().map(Ok::<_, Infallible>));
-    record_key(scope, key)
+    fn locate(&self, scope: &[&str], key: &str) -> Digest {
+        let Ok(scope) = Scope::digest_of(scope.iter().map(Ok::<_, Infallible>));
+        self.settings.record_key(scope, key)
+    }
 }

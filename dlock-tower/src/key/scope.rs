@@ -29,7 +29,7 @@ impl Scope {
         Self(Key(Vec::new()))
     }
 
-    /// A header, such as an API key, or one that your gateway sets.
+    /// A header, such as an API key, or one that a trusted gateway sets and no client can.
     pub fn header(name: impl Into<String>) -> Self {
         Self(Key::header(name))
     }

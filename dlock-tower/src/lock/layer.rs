@@ -102,6 +102,7 @@ impl LockLayer<Duplicates> {
     /// use dlock_tower::{LockLayer, Scope};
     ///
     /// let locker = dlock_core::Locker::memory();
+    /// // A trusted gateway must set this header, or a client could pose as another.
     /// let app: Router = Router::new()
     ///     .route("/checkout", post(async || "ordered"))
     ///     .route_layer(LockLayer::duplicates(&locker, Scope::header("x-user-id")));

@@ -60,7 +60,7 @@ async fn run<S: Inner>(
         Ok(Ok(response)) => {
             let (head, body) = response.into_parts();
             holding.answered(&head);
-            Ok(relay(head, body, holding, &settings.locker, settings.options.drain_timeout).await)
+            Ok(relay(head, body, holding, &settings.locker, &settings.options).await)
         }
         // An error is how tower's timeout reports a handler that it has dropped.
         Ok(Err(error)) => {

@@ -33,6 +33,10 @@ pub(crate) struct Config {
     #[arg(long, env = "ORDERS_LEASE", default_value = "10s", value_parser = humantime::parse_duration)]
     pub(crate) lease: Duration,
 
+    /// How long a client may take to send a request's body
+    #[arg(long, env = "ORDERS_BODY_TIMEOUT", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub(crate) body_timeout: Duration,
+
     /// How many milliseconds the simulated upstream call takes
     #[arg(long, env = "ORDERS_WORK_MS", default_value_t = 200)]
     pub(crate) work_ms: u64,

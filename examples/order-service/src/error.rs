@@ -8,6 +8,8 @@ use dlock_core::{LockError, Problem};
 pub(crate) enum AppError {
     #[error("Say who you are in one X-User-Id header.")]
     NoUser,
+    #[error("The body did not arrive in time.")]
+    BodyTimeout,
     #[error("No stock has been set for this sku.")]
     UnknownSku,
     #[error("There are {left} left.")]
@@ -25,6 +27,7 @@ impl IntoResponse for AppError {
     fn into_response(self) -> Response {
         let (status, code, title) = match &self {
             Self::NoUser => (StatusCode::BAD_REQUEST, "no-user", "No user"),
+            Self::BodyTimeout => (StatusCode::REQUEST_TIMEOUT, "body-timeout", "Body too slow"),
             Self::UnknownSku => (StatusCode::NOT_FOUND, "unknown-sku", "Unknown sku"),
             Self::SoldOut { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "sold-out", "Sold out"),
             Self::StaleToken => (StatusCode::CONFLICT, "stale-token", "Stale token"),

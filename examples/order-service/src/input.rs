@@ -2,10 +2,16 @@
 
 use std::fmt;
 
-use axum::{extract::FromRequestParts, http::request::Parts};
-use serde::Deserialize;
+use axum::{
+    Json,
+    extract::{FromRequest, FromRequestParts, Request},
+    http::request::Parts,
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::timeout;
 
-use crate::error::AppError;
+use crate::{App, error::AppError};
 
 pub(crate) const USER_HEADER: &str = "x-user-id";
 const MAX_SKU_BYTES: usize = 200;
@@ -20,6 +26,21 @@ impl<S: Sync> FromRequestParts<S> for User {
     async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, AppError> {
         let name = head.headers.get(USER_HEADER).and_then(|name| str::from_utf8(name.as_bytes()).ok());
         name.filter(|name| !name.is_empty()).map(|name| Self(name.into())).ok_or(AppError::NoUser)
+    }
+}
+
+/// `Json` with a deadline, so that a stalled client cannot hold up a shutdown.
+pub(crate) struct TimelyJson<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequest<App> for TimelyJson<T> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self, Response> {
+        match timeout(app.body_timeout, Json::from_request(request, app)).await {
+            Ok(Ok(Json(value))) => Ok(Self(value)),
+            Ok(Err(rejection)) => Err(rejection.into_response()),
+            Err(_) => Err(AppError::BodyTimeout.into_response()),
+        }
     }
 }
 

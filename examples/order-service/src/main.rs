@@ -30,6 +30,7 @@ struct App {
     records: Locker,
     db: Db,
     work: Duration,
+    body_timeout: Duration,
 }
 
 impl App {
@@ -41,8 +42,9 @@ impl App {
 
 fn guarded_routes(app: &App) -> Result<Router<App>, String> {
     let user = Scope::header(input::USER_HEADER);
-    let double_clicks = LockLayer::duplicates(&app.locker, user.clone());
+    let double_clicks = LockLayer::duplicates(&app.locker, user.clone()).body_timeout(app.body_timeout);
     let retries = IdempotencyLayer::new(&app.records, user).map_err(|error| format!("--records: {error}"))?;
+    let retries = retries.body_timeout(app.body_timeout);
     Ok(Router::new()
         .route("/checkout", post(orders::place).route_layer(double_clicks))
         .route("/orders", post(orders::place).route_layer(retries).get(orders::list))
@@ -71,7 +73,13 @@ async fn serve(config: Config) -> Result<(), Box<dyn Error>> {
         None => locker.clone(),
     };
     let db = Db::open(config.db.as_deref()).map_err(|error| format!("--db: {error}"))?;
-    let app = App { locker, records, db, work: Duration::from_millis(config.work_ms) };
+    let app = App {
+        locker,
+        records,
+        db,
+        work: Duration::from_millis(config.work_ms),
+        body_timeout: config.body_timeout,
+    };
 
     let routes = if config.unprotected { unprotected_routes() } else { guarded_routes(&app)? };
     let routes = routes.merge(operations).route("/", get(Html(include_str!("page.html"))));

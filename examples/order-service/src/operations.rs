@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use crate::App;
 
 const MOST_LOCKS_SHOWN: usize = 100;
+/// A store with many other keys gives page after empty page.
+const MOST_PAGES: usize = 10;
 
 pub(crate) fn routes() -> Result<Router<App>, BuildError> {
     let metrics = PrometheusBuilder::new().install_recorder()?;
@@ -35,7 +37,8 @@ async fn health(State(app): State<App>) -> Result<&'static str, LockError> {
 async fn locks(State(app): State<App>) -> Result<Json<Vec<Value>>, LockError> {
     let mut page = app.locker.list("").await?;
     let mut locks = page.locks;
-    while let Some(cursor) = page.next.filter(|_| locks.len() < MOST_LOCKS_SHOWN) {
+    for _ in 1..MOST_PAGES {
+        let Some(cursor) = page.next.filter(|_| locks.len() < MOST_LOCKS_SHOWN) else { break };
         page = app.locker.list("").after(cursor).await?;
         locks.append(&mut page.locks);
     }

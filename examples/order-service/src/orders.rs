@@ -7,7 +7,7 @@ use crate::{
     App,
     db::Order,
     error::AppError,
-    input::{AtLeast, Sku, User},
+    input::{AtLeast, Sku, TimelyJson, User},
 };
 
 #[derive(Deserialize)]
@@ -19,7 +19,7 @@ pub(crate) struct NewOrder {
 pub(crate) async fn place(
     State(app): State<App>,
     user: User,
-    Json(new): Json<NewOrder>,
+    TimelyJson(new): TimelyJson<NewOrder>,
 ) -> Result<(StatusCode, Json<Order>), AppError> {
     let order = app.db.insert_order(user, new.sku, new.quantity.0).await?;
     app.call_upstream().await;

@@ -11,7 +11,7 @@ use crate::{
     App,
     db::{Stock, Token},
     error::AppError,
-    input::{AtLeast, Sku},
+    input::{AtLeast, Sku, TimelyJson},
 };
 
 type Reply = Result<Json<Stock>, AppError>;
@@ -25,14 +25,18 @@ pub(crate) struct Amount<const LEAST: u32> {
 pub(crate) async fn reserve(
     State(app): State<App>,
     Path(sku): Path<Sku>,
-    Json(body): Json<Amount<1>>,
+    TimelyJson(body): TimelyJson<Amount<1>>,
 ) -> Reply {
     take(&app, sku, body.quantity.0, Some(lock.token())).await
 }
 
 /// Takes the same lock, or a reservation under way would overwrite the new quantity.
 #[distributed_lock(key = "stock:{sku}", locker = app.locker, wait = "30s", guard = lock)]
-pub(crate) async fn set(State(app): State<App>, Path(sku): Path<Sku>, Json(body): Json<Amount<0>>) -> Reply {
+pub(crate) async fn set(
+    State(app): State<App>,
+    Path(sku): Path<Sku>,
+    TimelyJson(body): TimelyJson<Amount<0>>,
+) -> Reply {
     Ok(Json(app.db.write_stock(sku, body.quantity.0, Some(lock.token())).await?))
 }
 
@@ -50,11 +54,15 @@ async fn take(app: &App, sku: Sku, wanted: u32, token: Token) -> Reply {
 pub(crate) async fn reserve_unprotected(
     app: State<App>,
     Path(sku): Path<Sku>,
-    body: Json<Amount<1>>,
+    TimelyJson(body): TimelyJson<Amount<1>>,
 ) -> Reply {
     take(&app, sku, body.quantity.0, None).await
 }
 
-pub(crate) async fn set_unprotected(app: State<App>, Path(sku): Path<Sku>, body: Json<Amount<0>>) -> Reply {
+pub(crate) async fn set_unprotected(
+    app: State<App>,
+    Path(sku): Path<Sku>,
+    TimelyJson(body): TimelyJson<Amount<0>>,
+) -> Reply {
     Ok(Json(app.db.write_stock(sku, body.quantity.0, None).await?))
 }

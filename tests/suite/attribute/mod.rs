@@ -1,6 +1,7 @@
 //! `#[distributed_lock]` and `key!`. The compile errors are pinned in dlock-macros.
 
 mod cancellation;
+mod failures;
 mod handlers;
 mod keys;
 mod options;

@@ -5,6 +5,7 @@ mod duplicates;
 mod idempotency;
 mod keys;
 mod lock;
+mod nested;
 mod processes;
 mod properties;
 mod rejections;

@@ -58,3 +58,20 @@ async fn records_can_live_in_a_store_of_ones_own() {
         assert_eq!(app.verdict(post("/")).await, verdict);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_event_is_kept_and_settled_apart_from_a_callers_key() {
+    let locker = Locker::memory();
+    let events = IdempotencyLayer::new(&locker, Key::fixed("alice")).unwrap().webhook(Key::fixed("k"));
+    let (orders, webhook) = (App::new(idempotent(&locker), scripted), App::new(events.clone(), scripted));
+    assert_eq!(orders.verdict(post("/")).await, "201");
+    assert_eq!(events.outcome(&["alice"], "k").await, Ok(None));
+    webhook.panics(post("/")).await;
+    sleep(MOMENT).await;
+    assert_eq!(events.free(&["alice"], "k").await, Ok(true));
+    webhook.panics(post("/")).await;
+    sleep(MOMENT).await;
+    assert_eq!(events.complete(&["alice"], "k", Response::new("")).await, Ok(true));
+    assert_eq!(webhook.verdict(post("/")).await, "200 replayed");
+    assert_eq!(orders.verdict(post("/")).await, "201 replayed");
+}

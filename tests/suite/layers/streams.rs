@@ -18,13 +18,14 @@ use super::support::*;
 
 /// Three chunks a second apart, and then what the path says.
 async fn streamed(request: Request<Body>) -> Response {
-    let chunks = stream::iter(["a", "b", "c"]).then(|chunk| async move {
+    let slowly = |chunk| async move {
         sleep(SECOND).await;
         Ok::<_, io::Error>(chunk)
-    });
+    };
+    let chunks = stream::iter(["a", "b", "c"]).then(slowly);
     let body = match request.uri().path() {
         "/silent" => Body::from_stream(chunks.chain(stream::pending())),
-        "/flood" => Body::from_stream(chunks.chain(stream::repeat_with(|| Ok(FLOOD)))),
+        "/endless" => Body::from_stream(stream::repeat("a").then(slowly)),
         "/broken" => Body::from_stream(chunks.chain(stream::iter([Err(io::Error::other("broke"))]))),
         "/sized" => return ([("content-length", "3")], Body::from_stream(chunks)).into_response(),
         "/trailers" => {
@@ -35,8 +36,6 @@ async fn streamed(request: Request<Body>) -> Response {
     };
     body.into_response()
 }
-
-const FLOOD: &str = "0123456789012345678901234567890123456789012345678901234567890123";
 
 fn locked(locker: &Locker) -> App {
     App::new(LockLayer::new(locker, Key::fixed("a")), streamed)
@@ -128,7 +127,7 @@ async fn what_a_retry_gets_after_a_hang_up_in_mid_stream() {
         ("/", "200 replayed"),
         ("/sized", "200 replayed"),
         ("/silent", "410 not-replayable"),
-        ("/flood", "410 not-replayable"),
+        ("/endless", "410 not-replayable"),
         ("/broken", "500 outcome-unknown"),
     ] {
         let locker = Locker::memory();
@@ -149,4 +148,40 @@ async fn a_reply_one_byte_past_the_limit_arrives_whole_and_is_not_kept() {
         assert_eq!(app.send(call.clone()).await.body, vec![7; length]);
         assert_eq!((&*app.verdict(call).await, app.runs()), (retry, 1));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_past_the_limit_is_still_drained_and_judged_by_its_end() {
+    for (uri, retry) in [("/", "410 not-replayable"), ("/broken", "500 outcome-unknown")] {
+        let (locker, started) = (Locker::memory(), Instant::now());
+        let app = App::new(idempotent(&locker).reply_limit(0), streamed);
+        drop(start(&app, uri).await);
+        locker.shutdown().await;
+        assert_eq!((&*app.verdict(post(uri)).await, started.elapsed().as_secs()), (retry, 3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_stops_reading_counts_as_gone() {
+    for stops_while_waiting in [false, true] {
+        let locker = Locker::memory();
+        let app = App::new((idempotent(&locker), LockLayer::new(&locker, Key::fixed("a"))), streamed);
+        let mut body = start(&app, "/").await;
+        if stops_while_waiting {
+            assert!(futures_util::poll!(body.frame()).is_pending());
+        }
+        sleep(29 * SECOND).await;
+        assert!(is_held(&locker, "a").await);
+        sleep(40 * SECOND).await;
+        assert!(!is_held(&locker, "a").await);
+        assert_eq!(app.send(post("/")).await.body, "abc");
+        let error = body.collect().await.unwrap_err();
+        assert!(error.to_string().contains("left unread"), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_waits_for_a_slow_stream_is_not_gone() {
+    let app = App::new(idempotent(&Locker::memory()).body_timeout(MOMENT), streamed);
+    assert_eq!(app.send(post("/")).await.body, "abc");
 }

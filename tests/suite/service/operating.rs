@@ -1,7 +1,17 @@
 //! Starting, watching and stopping the service.
 
-use dlock_tests::{eventually, process::free_port, redis::Redis, service::Service};
-use tempfile::TempDir;
+use dlock_tests::{
+    eventually,
+    process::{Process, free_port},
+    redis::Redis,
+    service::Service,
+    soon,
+};
+use tempfile::{NamedTempFile, TempDir};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use super::{
     shop::{checkout, instance, order, program, reserve},
@@ -92,4 +102,51 @@ async fn bad_settings_are_named_and_passwords_are_not() {
     let help = program("--help").envs([("ORDERS_BACKEND", url(1)), ("ORDERS_RECORDS", url(1))]).output();
     let help = String::from_utf8(help.unwrap().stdout).unwrap();
     assert!(help.contains("ORDERS_BACKEND") && !help.contains("hunter2"), "{help}");
+}
+
+#[tokio::test]
+async fn a_stalled_body_gets_408_and_does_not_hold_up_stopping() {
+    let mut service = instance("--body-timeout 500ms").await;
+    let mut clients = Vec::new();
+    for route in ["PUT /stock/apple", "POST /stock/apple/reserve"] {
+        let mut client = TcpStream::connect(("127.0.0.1", service.port)).await.unwrap();
+        let headers =
+            "host: shop\r\ncontent-type: application/json\r\ncontent-length: 9\r\nexpect: 100-continue";
+        client.write_all(format!("{route} HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes()).await.unwrap();
+        soon("the service asks for the body", client.read_u8()).await.unwrap();
+        clients.push(client);
+    }
+    service.process.terminate();
+    for mut client in clients {
+        let mut reply = String::new();
+        soon("the service answers", client.read_to_string(&mut reply)).await.unwrap();
+        assert!(reply.contains("HTTP/1.1 408") && reply.contains("body-timeout"), "{reply}");
+    }
+    let child = &mut service.process.0;
+    eventually("the service ends", || std::future::ready(child.try_wait().unwrap().is_some())).await;
+}
+
+#[tokio::test]
+async fn listing_locks_does_not_walk_a_large_store() {
+    let redis = Redis::with("enable-debug-command yes").await;
+    redis.run::<()>("DEBUG POPULATE 100000").await;
+    let service = instance(&format!("--backend {}", redis.url())).await;
+    assert_eq!(service.get("/locks").await.status, 200);
+    let scans = redis.info("cmdstat_scan").await;
+    assert!(scans.split([',', '=']).nth(1).unwrap().parse::<u32>().unwrap() <= 500, "{scans}");
+}
+
+#[tokio::test]
+async fn an_acquire_is_logged_in_a_span_with_its_key_and_outcome() {
+    let (port, log) = (free_port(), NamedTempFile::new().unwrap());
+    let mut command = program(&format!("--listen 127.0.0.1:{port}"));
+    command.env("RUST_LOG", "dlock_core=debug").env("NO_COLOR", "1");
+    command.stdout(std::process::Stdio::null()).stderr(log.reopen().unwrap());
+    let service = Service { port, process: Process::spawn(&mut command) };
+    eventually("the service listens", || async { TcpStream::connect(("127.0.0.1", port)).await.is_ok() })
+        .await;
+    reserve(&service).await;
+    let log = std::fs::read_to_string(log).unwrap();
+    let in_span = |line: &&str| line.contains(r#"dlock.acquire{key="stock:apple""#);
+    assert!(log.lines().filter(in_span).any(|line| line.contains(r#"outcome="granted""#)), "{log}");
 }

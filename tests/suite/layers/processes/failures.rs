@@ -89,6 +89,7 @@ async fn a_result_that_lands_before_a_delayed_takeover_stands() {
     eventually("the handler starts", || async { fleet.runs() == 1 }).await;
     fleet.b.process.freeze();
     let layer = idempotent(&dlock_core::Locker::connect(fleet.redis.url()).await.unwrap());
+    let layer = layer.webhook(dlock_tower::Key::json("id"));
     let lapsed = || async { layer.outcome(&["alice"], "1").await == Ok(Some(dlock_tower::Outcome::Unknown)) };
     eventually("the claim lapses", lapsed).await;
 

@@ -1,5 +1,6 @@
 //! Two server processes on one Redis, reached over HTTP.
 
+mod cost;
 mod failures;
 mod format;
 mod table;

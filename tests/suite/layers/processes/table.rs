@@ -109,21 +109,3 @@ async fn a_reply_of_100_mb_arrives_whole_in_bounded_memory_and_does_not_run_agai
     assert!(growth < 10_000, "the server grew by {growth} kB");
     assert_eq!((&*fleet.b.verdict(order()).await, fleet.runs()), ("410 not-replayable", 2));
 }
-
-#[tokio::test]
-async fn many_keys_leave_nothing_in_the_server_and_only_expiring_records_in_redis() {
-    let fleet = Fleet::start(LONG_LEASE).await;
-    // Large requests, so that anything kept of them would show.
-    let burst = async |keys: std::ops::Range<u32>| {
-        for key in keys {
-            assert_eq!(fleet.b.verdict(order().key(key.to_string()).body([b'x'; 10_000])).await, "201");
-        }
-        fleet.b.peak_memory_kb()
-    };
-    let (before, after) = (burst(0..100).await, burst(100..1000).await);
-    assert!(after - before < 3000, "the server grew from {before} to {after} kB");
-    let keyspace = fleet.redis.info("db0").await;
-    let counts: Vec<u32> = keyspace.split([',', '=']).filter_map(|word| word.parse().ok()).collect();
-    let (keys, expiring) = (counts[0], counts[1]);
-    assert!(expiring >= 1000 && keys < 1010, "{keyspace}");
-}

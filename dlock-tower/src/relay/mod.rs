@@ -1,5 +1,7 @@
 //! Carries a reply to its client, and keeps a lock or a claim until the reply's body has ended.
 
+mod reader;
+
 use std::{
     collections::VecDeque,
     pin::Pin,
@@ -12,18 +14,18 @@ use bytes::Bytes;
 use dlock_core::{LockError, Locker};
 use futures_util::future::{BoxFuture, poll_fn, poll_immediate};
 use http::{header::CONTENT_LENGTH, response::Parts};
-use http_body::{Body as HttpBody, Frame, SizeHint};
+use http_body::{Body as HttpBody, Frame};
 use http_body_util::BodyExt;
 use tokio::{task::yield_now, time::timeout};
+
+use self::reader::Relay;
+use crate::options::Options;
 
 type Next = Option<Result<Frame<Bytes>, Error>>;
 
 /// What is held while a reply is being made. A panic drops it.
 pub(crate) trait Cover: Send + Unpin + 'static {
-    /// Sees a frame. False ends the cover as [`End::Cut`], while the body goes on without it.
-    fn see(&mut self, _frame: &Frame<Bytes>) -> bool {
-        true
-    }
+    fn see(&mut self, _frame: &Frame<Bytes>) {}
 
     /// Ready when the body must stop.
     fn poll_lost(&mut self, _context: &mut Context<'_>) -> Poll<LockError> {
@@ -45,11 +47,11 @@ pub(crate) enum End {
 
 /// The cover has ended by the time that the client can tell that it has the whole reply.
 pub(crate) async fn relay(
-    head: Parts,
+    mut head: Parts,
     mut body: Body,
     mut cover: impl Cover,
     locker: &Locker,
-    drain_timeout: Duration,
+    options: &Options,
 ) -> Response {
     if body.is_end_stream() {
         cover.end(End::Whole).await;
@@ -61,8 +63,8 @@ pub(crate) async fn relay(
         && let Some(data) = frame.data_ref()
         && body.is_end_stream()
     {
-        let end = if cover.see(frame) { End::Whole } else { End::Cut };
-        cover.end(end).await;
+        cover.see(frame);
+        cover.end(End::Whole).await;
         return Response::from_parts(head, data.clone().into());
     }
     let declared = head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
@@ -74,8 +76,8 @@ pub(crate) async fn relay(
         ending: None,
         queue: VecDeque::new(),
     };
-    let relay = Relay { stream: Some(stream), length, locker: locker.clone(), drain_timeout };
-    Response::from_parts(head, Body::new(relay))
+    let body = Relay::new(stream, length, locker, options, &mut head.extensions);
+    Response::from_parts(head, Body::new(body))
 }
 
 struct Stream<C> {
@@ -100,8 +102,9 @@ impl<C: Cover> Stream<C> {
             if !keep_back && let Some(frame) = self.queue.pop_front() {
                 return Poll::Ready(Some(frame));
             }
-            let Some(source) = &mut self.source else { return Poll::Ready(None) };
-            let Some(cover) = &mut self.cover else { return Pin::new(source).poll_frame(context) };
+            let (Some(source), Some(cover)) = (&mut self.source, &mut self.cover) else {
+                return Poll::Ready(None);
+            };
             if let Poll::Ready(error) = cover.poll_lost(context) {
                 self.queue = [Err(Error::new(error))].into();
                 self.stop(End::Cut);
@@ -116,9 +119,8 @@ impl<C: Cover> Stream<C> {
                 Some(Err(_)) => self.stop(End::Failed),
                 Some(Ok(frame)) => {
                     self.unseen = self.unseen.map(|unseen| unseen.saturating_sub(size(frame)));
-                    if !cover.see(frame) {
-                        self.uncover(End::Cut);
-                    } else if frame.is_trailers() || source.is_end_stream() {
+                    cover.see(frame);
+                    if frame.is_trailers() || source.is_end_stream() {
                         self.stop(End::Whole);
                     }
                 }
@@ -129,10 +131,6 @@ impl<C: Cover> Stream<C> {
 
     fn stop(&mut self, end: End) {
         self.source = None;
-        self.uncover(end);
-    }
-
-    fn uncover(&mut self, end: End) {
         if let Some(cover) = self.cover.take() {
             self.ending = Some(Box::pin(cover.end(end)));
         }
@@ -156,40 +154,4 @@ impl<C: Cover> Stream<C> {
 
 fn size(frame: &Frame<Bytes>) -> u64 {
     frame.data_ref().map_or(0, |data| data.len() as u64)
-}
-
-/// A body that, dropped early, goes on in the background for a bounded time.
-struct Relay<C: Cover> {
-    /// Taken during a poll, so that a body which panicked is not drained.
-    stream: Option<Stream<C>>,
-    length: Option<u64>,
-    locker: Locker,
-    drain_timeout: Duration,
-}
-
-impl<C: Cover> HttpBody for Relay<C> {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Next> {
-        let Some(mut stream) = self.stream.take() else { return Poll::Ready(None) };
-        let poll = stream.poll_next(context);
-        self.stream = Some(stream);
-        if let Poll::Ready(Some(Ok(frame))) = &poll {
-            self.length = self.length.map(|length| length.saturating_sub(size(frame)));
-        }
-        poll
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.length.map(SizeHint::with_exact).unwrap_or_default()
-    }
-}
-
-impl<C: Cover> Drop for Relay<C> {
-    fn drop(&mut self) {
-        if let Some(stream) = self.stream.take().filter(|stream| stream.cover.is_some()) {
-            drop(self.locker.detach(stream.drain(self.drain_timeout)));
-        }
-    }
 }
