@@ -52,14 +52,14 @@ impl ZooKeeper {
     }
 
     /// A server, and a second port on it that asks for TLS with a client certificate.
-    pub async fn with_tls(certificates: &Certificates) -> (Self, u16) {
+    pub async fn with_tls(certificates: &Certificates, config: &str) -> (Self, u16) {
         let (port, store) = (free_port(), format!("{}.store.pem", certificates.key()));
         let both = [certificates.key(), certificates.cert()].map(|file| std::fs::read(file).unwrap());
         std::fs::write(&store, both.concat()).unwrap();
         let config = format!(
             "secureClientPort={port}\nsecureClientPortAddress=127.0.0.1\n\
              serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory\n\
-             ssl.keyStore.location={store}\nssl.trustStore.location={}\n",
+             ssl.keyStore.location={store}\nssl.trustStore.location={}\n{config}",
             certificates.ca()
         );
         let server = Self::with(&config).await;

@@ -115,16 +115,22 @@ async fn a_password_guards_the_chroot_and_the_locks() {
 #[tokio::test]
 async fn tls_checks_the_server_and_shows_our_certificate() {
     let (ours, strangers) = (Certificates::generate(), Certificates::generate());
-    let (server, port) = ZooKeeper::with_tls(&ours).await;
-    let url = |ca: String| {
-        let (cert, key) = (ours.cert(), ours.key());
+    let (server, port) = ZooKeeper::with_tls(&ours, "").await;
+    let url_as = |client: &Certificates, ca: String| {
+        let (cert, key) = (client.cert(), client.key());
         format!("zookeeper://127.0.0.1:{port}?tls=true&tls_ca={ca}&tls_cert={cert}&tls_key={key}")
     };
+    let url = |ca| url_as(&ours, ca);
     let _guard = connect(url(ours.ca())).await.unwrap().lock("a").await.unwrap();
     assert_busy(connect(server.url()).await.unwrap().try_lock("a").await);
     let plain = format!("zookeeper://127.0.0.1:{port}");
-    for (url, cause) in [(url(strangers.ca()), "tls_ca"), (plain, "tls=true"), (url(ours.key()), "no PEM")] {
-        let error = Locker::connect(url).await.unwrap_err().to_string();
+    let stranger = url_as(&strangers, ours.ca());
+    for (wrong, cause) in [(url(strangers.ca()), "tls_ca"), (stranger, "tls_cert"), (plain, "tls=true")] {
+        let error = Locker::connect(wrong).await.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+        // A closed port gives the same words, so show that this one serves.
+        assert_busy(connect(url(ours.ca())).await.unwrap().try_lock("a").await);
     }
+    let error = connect(url(ours.key())).await.unwrap_err();
+    assert!(matches!(&error, LockError::Config(text) if text.contains("no PEM")), "{error}");
 }

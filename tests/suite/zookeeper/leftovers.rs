@@ -1,6 +1,6 @@
 //! Nothing stays behind, and nothing of another's is removed.
 
-use std::time::Duration;
+use std::{future::poll_fn, task::Poll, time::Duration};
 
 use dlock_core::Locker;
 use dlock_tests::{PATIENCE, eventually, proxy::Network, soon};
@@ -70,6 +70,40 @@ async fn a_waiter_that_gives_up_leaves_no_watch_or_node() {
         scene.until_watches(0).await;
         guard.release().await.unwrap();
         scene.until_gone("/a").await;
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_that_is_cancelled_at_any_await_leaves_nothing() {
+    let scene = Scene::start().await;
+    for strategy in STRATEGIES {
+        let holder = locker(scene.server.port, strategy).await;
+        // Each round goes one await further, until the waiter gets all the way to its grant.
+        for polls in 1.. {
+            let guard = holder.lock("a").await.unwrap();
+            let other = locker(scene.server.port, strategy).await;
+            let (mut waiter, mut left) = (other.lock("a").into_future(), polls);
+            let cancelled = poll_fn(move |context| {
+                left -= 1;
+                match waiter.poll_unpin(context) {
+                    Poll::Pending if left > 0 => Poll::Pending,
+                    outcome => Poll::Ready(outcome.map(Result::unwrap).is_pending()),
+                }
+            });
+            let mut cancelled = tokio::spawn(cancelled);
+            let early = tokio::time::timeout(Duration::from_millis(100), &mut cancelled).await;
+            guard.release().await.unwrap();
+            let was_cancelled = match early {
+                Ok(outcome) => outcome,
+                Err(_) => soon("the waiter is woken", cancelled).await,
+            };
+            scene.until_gone("/a").await;
+            scene.until_watches(0).await;
+            if !was_cancelled.unwrap() {
+                break;
+            }
+            assert!(polls < 50, "{strategy} never grants");
+        }
     }
 }
 

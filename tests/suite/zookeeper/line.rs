@@ -6,6 +6,7 @@ use dlock_core::{Acquire, Guard, Locker};
 use dlock_tests::zookeeper::ZooKeeper;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinHandle;
+use zookeeper_client::{Acls, CreateMode, Error};
 
 use super::{SHORT, STRATEGIES, Scene, assert_busy, builder, locker, until_waiting};
 
@@ -117,5 +118,22 @@ async fn strategies_on_one_path_exclude_each_other() {
         assert!(successor.token() > token);
         successor.release().await.unwrap();
         scene.until_gone("/a").await;
+    }
+}
+
+#[tokio::test]
+async fn a_single_node_and_another_clients_ephemeral_node_exclude_each_other() {
+    let scene = Scene::start().await;
+    let ephemeral = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
+    for strategy in ["watch", "poll"] {
+        let locker = locker(scene.server.port, strategy).await;
+        scene.client.create("/a", b"theirs", &ephemeral).await.unwrap();
+        assert_busy(locker.try_lock("a").await);
+        let mut waiter = locker.lock("a").into_future();
+        assert!(tokio::time::timeout(Duration::from_millis(100), &mut waiter).await.is_err());
+        scene.client.delete("/a", Some(0)).await.unwrap();
+        let guard = waiter.await.unwrap();
+        assert_eq!(scene.client.create("/a", b"theirs", &ephemeral).await.unwrap_err(), Error::NodeExists);
+        guard.release().await.unwrap();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dlock_core::LockError;
+use dlock_core::{Guard, LockError, Locker};
 use dlock_tests::{
     eventually,
     proxy::{Network, Proxy, Trap},
@@ -11,7 +11,7 @@ use dlock_tests::{
 };
 use futures_util::FutureExt;
 
-use super::{SHORT, STRATEGIES, Scene, assert_busy, builder, holder_path, locker};
+use super::{SHORT, STRATEGIES, Scene, assert_busy, builder, holder_path, locker, until_waiting};
 
 #[tokio::test]
 async fn a_grant_whose_reply_is_lost_is_found_again() {
@@ -27,6 +27,29 @@ async fn a_grant_whose_reply_is_lost_is_found_again() {
             assert!(!scene.exists("/key").await);
         }
     }
+}
+
+#[tokio::test]
+async fn a_place_in_line_whose_reply_is_lost_is_found_again() {
+    let scene = Scene::start().await;
+    let (one, other) =
+        (locker(scene.server.port, "sequential").await, locker(scene.proxy.port, "sequential").await);
+    let guard = one.lock("key").await.unwrap();
+    // The transaction that finds the key taken comes first, and has the same path as the create.
+    scene.proxy.set(Network::RepliesHeld);
+    scene.proxy.trap("/key/", Trap::Delay(Duration::ZERO));
+    let waiter = tokio::spawn(other.lock("key").into_future());
+    eventually("the first try is sent", || async { scene.proxy.trap_has_sprung() }).await;
+    scene.proxy.trap("/key/", Trap::LoseReply);
+    scene.proxy.set(Network::Healthy);
+    scene.until_watches(1).await;
+    assert!(scene.proxy.trap_has_sprung());
+    until_waiting(&one, "key", 1).await;
+    guard.release().await.unwrap();
+    let successor = waiter.await.unwrap().unwrap();
+    assert!(holder_path(&scene.client, "/key").await.ends_with("0000000001"));
+    successor.release().await.unwrap();
+    scene.until_gone("/key").await;
 }
 
 #[tokio::test]
@@ -86,10 +109,10 @@ async fn a_delete_goes_on_for_longer_than_a_lease() {
 #[tokio::test]
 async fn a_failed_renewal_is_tried_again() {
     let scene = Scene::start().await;
-    let locker = builder(scene.proxy.port, "sequential").lease(SHORT * 3).connect().await.unwrap();
+    let locker = builder(scene.proxy.port, "sequential").lease(SHORT * 5).connect().await.unwrap();
     let guard = locker.lock("key").await.unwrap();
     scene.proxy.trap("/key", Trap::LoseReply);
-    assert!(tokio::time::timeout(SHORT * 2, guard.lost()).await.is_err());
+    assert!(tokio::time::timeout(SHORT * 13 / 4, guard.lost()).await.is_err());
     assert!(scene.proxy.trap_has_sprung());
     guard.release().await.unwrap();
 }
@@ -124,5 +147,29 @@ async fn a_waiter_reports_an_outage_as_such() {
         scene.proxy.cut();
         let outcome = waiter.await;
         assert!(matches!(outcome, Err(LockError::Unavailable { .. })), "{strategy}: {outcome:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_reports_silence_as_an_outage() {
+    let scene = Scene::start().await;
+    let mut waiters = Vec::new();
+    for strategy in ["sequential", "watch"] {
+        let locker = locker(scene.proxy.port, strategy).await;
+        waiters.push((locker.lock(strategy).await.unwrap(), locker));
+    }
+    let wait = |(guard, locker): &(Guard, Locker)| {
+        tokio::spawn(locker.lock(guard.key()).wait(SHORT * 2).into_future())
+    };
+    let outcomes: Vec<_> = waiters.iter().map(wait).collect();
+    scene.until_watches(2).await;
+    // Lets the replies that set the watches through.
+    for (_, locker) in &waiters {
+        locker.health().await.unwrap();
+    }
+    scene.proxy.set(Network::Silent);
+    for outcome in outcomes {
+        let outcome = outcome.await.unwrap();
+        assert!(matches!(outcome, Err(LockError::Unavailable { .. })), "{outcome:?}");
     }
 }

@@ -5,6 +5,8 @@ mod failover;
 mod leftovers;
 mod line;
 mod lost_messages;
+mod revoking;
+mod runtimes;
 mod sessions;
 
 use std::time::Duration;

@@ -7,13 +7,14 @@ use dlock_tests::{
     zookeeper::ZooKeeper,
 };
 use futures_util::future::join_all;
+use tokio::time::{Instant, sleep_until};
 
 use super::{SHORT, STRATEGIES, Scene, builder, holder_path, locker, until_waiting};
 
 #[tokio::test]
 async fn a_cut_off_holder_is_told_first_and_gets_a_new_session() {
     // Far shorter than the session that is asked for.
-    let server = ZooKeeper::with("maxSessionTimeout=4000").await;
+    let server = ZooKeeper::with("maxSessionTimeout=6000").await;
     let scenario = async |strategy: &str| {
         let proxy = Proxy::start(server.port).await;
         let (one, other) = (locker(proxy.port, strategy).await, locker(server.port, strategy).await);
@@ -35,7 +36,7 @@ async fn a_waiter_whose_session_expires_joins_the_line_again() {
     let scene = Scene::start().await;
     let holder = locker(scene.server.port, "sequential").await;
     let guard = holder.lock("a").await.unwrap();
-    let other = builder(scene.proxy.port, "sequential").lease(SHORT).connect().await.unwrap();
+    let other = builder(scene.proxy.port, "sequential").lease(SHORT * 3).connect().await.unwrap();
     let waiter = tokio::spawn(other.lock("a").into_future());
     scene.until_watches(1).await;
     scene.proxy.cut();
@@ -78,4 +79,20 @@ async fn a_node_of_an_earlier_session_is_not_adopted() {
         assert!(guard.token() > stale.mzxid.cast_unsigned());
     });
     join_all(check).await;
+}
+
+/// Behind a follower, the leader's countdown could have run since the freeze began.
+#[tokio::test]
+async fn a_grant_just_after_a_freeze_is_not_trusted_past_the_old_countdown() {
+    let (scene, session) = (Scene::start().await, SHORT * 3);
+    let locker = builder(scene.proxy.port, "sequential").lease(session).connect().await.unwrap();
+    let frozen = Instant::now();
+    // Stops the whole runtime, and the client with it.
+    std::thread::sleep(session * 11 / 20);
+    let thawed = Instant::now();
+    let guard = locker.lock("a").await.unwrap();
+    let was_reported = thawed.elapsed() >= session / 5;
+    scene.proxy.cut();
+    sleep_until(frozen + session).await;
+    assert!(guard.is_lost() || was_reported);
 }

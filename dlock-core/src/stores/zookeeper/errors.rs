@@ -16,6 +16,10 @@ pub(super) fn failure(error: impl Into<Error>) -> LockError {
         | Error::ClientClosed
         | Error::Throttled
         | Error::NotReadOnly) => LockError::unavailable(format!("ZooKeeper: {error}")),
+        // The client's words for a request that was cut short by the end of its runtime.
+        Error::UnexpectedError(text) if text.ends_with("but got none") => {
+            LockError::unavailable("the runtime of the ZooKeeper session has stopped")
+        }
         Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => LockError::Config(
             "ZooKeeper refused access: the user or password is wrong or missing, or an ACL forbids it".into(),
         ),

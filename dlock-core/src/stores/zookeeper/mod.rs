@@ -1,11 +1,13 @@
 //! Locks as ephemeral znodes. They last as long as the session, so a renewal only proves that it lives.
 
+mod claims;
 mod dial;
 mod errors;
 mod line;
 mod operate;
 mod paths;
 mod poll;
+mod pulse;
 mod record;
 mod removal;
 mod renewals;
@@ -91,8 +93,7 @@ impl Backend for ZooKeeper {
             let Some(session) = self.sessions.current() else { return Ok(None) };
             let Some(node) = session.node(request.owner) else { return Ok(None) };
             session.require_link()?;
-            let held = session.renewals.check(&session.client, node).await?;
-            Ok(held.then(|| session.lease()))
+            session.renew(request, node).await
         })
     }
 

@@ -5,6 +5,7 @@ use crate::backend::{Identity, Owner, Request};
 const LIVE: &str = "live";
 const REVOKED: &str = "revoked";
 
+#[derive(Clone)]
 pub(super) struct Record {
     pub(super) revoked: bool,
     pub(super) owner: Owner,

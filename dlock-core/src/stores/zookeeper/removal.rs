@@ -63,6 +63,8 @@ pub(super) fn start(
         }
     };
     drop(removals);
+    // The caller's runtime may end before the session does.
+    let _context = session.runtime.enter();
     if let Some(mut work) = work
         && work.as_mut().now_or_never().is_none()
     {

@@ -7,6 +7,7 @@ use zookeeper_client::{Client, MultiReadResult};
 
 use super::{
     errors::{applied, failure},
+    record::Record,
     session::Node,
 };
 use crate::LockError;
@@ -14,7 +15,11 @@ use crate::LockError;
 /// Keeps a request under the server's limit of 1 MiB, even with the longest paths.
 const NODES_PER_READ: usize = 64;
 
-type Reply = oneshot::Sender<Result<bool, LockError>>;
+const ANY_VERSION: i32 = -1;
+
+/// The record and version of a node that is still there.
+type Sighting = Option<(Record, i32)>;
+type Reply = oneshot::Sender<Result<Sighting, LockError>>;
 
 #[derive(Default)]
 pub(super) struct Renewals {
@@ -24,8 +29,8 @@ pub(super) struct Renewals {
 }
 
 impl Renewals {
-    /// Whether the session lives, and the node is there and not revoked, as of some time after this call.
-    pub(super) async fn check(&self, client: &Client, node: Node) -> Result<bool, LockError> {
+    /// Proves that the session lives, and reads the node, as of some time after this call.
+    pub(super) async fn check(&self, client: &Client, node: Node) -> Result<Sighting, LockError> {
         let (reply, mut answer) = oneshot::channel();
         self.pending.lock().push((node, reply));
         let answer = tokio::select! {
@@ -36,7 +41,7 @@ impl Renewals {
                 let (nodes, replies): (Vec<_>, Vec<_>) = pending.into_iter().unzip();
                 let held = Box::pin(round(client, &nodes)).await;
                 for (index, reply) in replies.into_iter().enumerate() {
-                    _ = reply.send(held.as_ref().map(|held| held.get(index) == Some(&true)).map_err(Clone::clone));
+                    _ = reply.send(held.as_ref().map(|held| held.get(index).cloned().flatten()).map_err(Clone::clone));
                 }
                 answer.await
             }
@@ -45,20 +50,25 @@ impl Renewals {
     }
 }
 
-async fn round(client: &Client, nodes: &[Node]) -> Result<Vec<bool>, LockError> {
+async fn round(client: &Client, nodes: &[Node]) -> Result<Vec<Sighting>, LockError> {
     let Some(first) = nodes.first() else { return Ok(Vec::new()) };
     // A follower that is cut off from the leader still answers reads. A check needs the quorum, pass or fail.
     let mut proof = client.new_multi_writer();
-    proof.add_check_version(&first.path, first.version).map_err(failure)?;
+    proof.add_check_version(&first.path, ANY_VERSION).map_err(failure)?;
     let proof = proof.commit();
     let reads: Vec<_> = nodes.chunks(NODES_PER_READ).map(|nodes| read(client, nodes)).collect();
     let held = try_join_all(reads).await?.concat();
     applied(proof.await).map(|_| held)
 }
 
-async fn read(client: &Client, nodes: &[Node]) -> Result<Vec<bool>, LockError> {
+async fn read(client: &Client, nodes: &[Node]) -> Result<Vec<Sighting>, LockError> {
     let mut reader = client.new_multi_reader();
     nodes.iter().try_for_each(|node| reader.add_get_data(&node.path)).map_err(failure)?;
-    let is_held = |(node, result): (&Node, _)| matches!(result, MultiReadResult::Data { stat, .. } if (stat.czxid, stat.version) == (node.created, node.version));
-    Ok(nodes.iter().zip(reader.commit().await.map_err(failure)?).map(is_held).collect())
+    let sighting = |(node, result): (&Node, _)| match result {
+        MultiReadResult::Data { data, stat } if stat.czxid == node.created => {
+            Some((Record::parse(&data)?, stat.version))
+        }
+        _ => None,
+    };
+    Ok(nodes.iter().zip(reader.commit().await.map_err(failure)?).map(sighting).collect())
 }

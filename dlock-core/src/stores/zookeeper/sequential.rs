@@ -102,7 +102,7 @@ async fn found_line(session: &Session, request: &Request, lock: &str, stem: &str
     let Some(MultiWriteResult::Create { path, .. }) = results.into_iter().nth(1) else {
         return Err(Error::UnexpectedError("a transaction's reply lacks its path".into()));
     };
-    Ok(session.grant(request, Node { path, created: stat.czxid, version: 0, founder: true }, sent, &stat))
+    Ok(session.grant(request, Node { path, created: stat.czxid, founder: true }, sent, &stat))
 }
 
 /// `None` if the line has moved since it was read.

@@ -3,14 +3,16 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::{runtime::Handle, sync::watch, time::Instant};
 use zookeeper_client::{
     Acls, Client, CreateMode, CreateOptions, Error, MultiWriteResult, SessionState, Stat, StateWatcher,
 };
 
 use super::{
+    claims::Claims,
     dial::Dialer,
-    errors::{failure, found},
+    errors::{applied, failure, found},
+    pulse::{Pulse, beat},
     record::Record,
     removal::Removals,
     renewals::Renewals,
@@ -56,11 +58,15 @@ impl Sessions {
         if let Some(session) = self.current() {
             return Ok(session);
         }
+        let pulse = Pulse::new(Instant::now());
         let client = self.dialer.dial().await?;
         let (linked, link) = watch::channel(true);
         tokio::spawn(follow(client.state_watcher(), linked, self.doubts.clone()));
-        let (nodes, removals, renewals) = Default::default();
-        let session = Arc::new(Session { client, acls: self.dialer.acls, link, nodes, removals, renewals });
+        let (nodes, claims, removals, renewals) = Default::default();
+        let (acls, runtime) = (self.dialer.acls, Handle::current());
+        let session =
+            Arc::new(Session { client, acls, runtime, link, pulse, nodes, claims, removals, renewals });
+        tokio::spawn(beat(Arc::downgrade(&session), session.link.clone()));
         Ok(self.latest.lock().insert(session).clone())
     }
 }
@@ -87,27 +93,29 @@ pub(super) struct Node {
     pub(super) path: String,
     /// The transaction that made it.
     pub(super) created: i64,
-    /// Any later version is a revocation.
-    pub(super) version: i32,
     /// It was made together with its parent.
     pub(super) founder: bool,
 }
 
 impl Node {
     pub(super) fn new(path: String, stat: &Stat) -> Self {
-        Self { path, created: stat.czxid, version: stat.version, founder: false }
+        Self { path, created: stat.czxid, founder: false }
     }
 }
 
 pub(super) struct Session {
     pub(super) client: Client,
     acls: Acls<'static>,
+    /// The one that serves the client.
+    pub(super) runtime: Handle,
     /// Whether it is connected. Closed when the session ends, or the runtime that served it.
     pub(super) link: watch::Receiver<bool>,
+    pub(super) pulse: Pulse,
     /// `None` from when a create is sent until its outcome is known.
     pub(super) nodes: Mutex<HashMap<Owner, Option<Node>>>,
+    pub(super) claims: Mutex<Claims>,
     pub(super) removals: Removals,
-    pub(super) renewals: Renewals,
+    renewals: Renewals,
 }
 
 impl Session {
@@ -123,12 +131,30 @@ impl Session {
         Err(LockError::unavailable("the connection to ZooKeeper is lost"))
     }
 
-    /// How long a write that has passed the quorum vouches for the session.
+    /// From when, and for how long, a write sent at `sent` that passed the quorum vouches for the session.
     ///
-    /// The leader hears of a follower's clients only now and then, so its countdown may have begun
-    /// well before the write was sent.
-    pub(super) fn lease(&self) -> Duration {
-        self.client.session_timeout() * 3 / 5
+    /// The leader's countdown may have begun well before the write, which the untrusted part of the
+    /// session allows for. After a gap in the pulse it does not, so the time counts from earlier.
+    fn vouched(&self, sent: Instant) -> (Instant, Duration) {
+        let timeout = self.client.session_timeout();
+        let lease = timeout * 3 / 5;
+        (sent.min(self.pulse.heard_before(sent) + (timeout - lease)), lease)
+    }
+
+    /// How long from this call the node may be trusted, unless it is gone or revoked.
+    pub(super) async fn renew(&self, request: &Request, node: Node) -> Result<Option<Duration>, LockError> {
+        let (sent, path) = (Instant::now(), node.path.clone());
+        let Some((record, version)) = self.renewals.check(&self.client, node).await? else { return Ok(None) };
+        if record.owner == request.owner {
+            if record.revoked {
+                return Ok(None);
+            }
+        } else if self.node(request.owner).is_some() {
+            // A revocation meant for the holder before us.
+            applied(self.client.set_data(&path, &Record::live(request), Some(version)).await)?;
+        }
+        let (from, lease) = self.vouched(sent);
+        Ok(Some(lease.saturating_sub(sent - from)))
     }
 
     pub(super) fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
@@ -154,7 +180,8 @@ impl Session {
     /// The grant that a write sent at `sent`, and answered with `stat`, has made.
     pub(super) fn grant(&self, request: &Request, node: Node, sent: Instant, stat: &Stat) -> Grant {
         self.note(request.owner, Some(node));
-        Grant { token: stat.mzxid.cast_unsigned(), sent, lease: self.lease() }
+        let (sent, lease) = self.vouched(sent);
+        Grant { token: stat.mzxid.cast_unsigned(), sent, lease }
     }
 
     /// Turns what a read has shown into a grant, unless the node has gone. It takes a write, since a
@@ -163,7 +190,7 @@ impl Session {
         let sent = Instant::now();
         let stat = found(self.client.set_data(&node.path, &Record::live(request), None).await)?;
         let stat = stat.filter(|stat| stat.czxid == node.created);
-        Ok(stat.map(|stat| self.grant(request, Node { version: stat.version, ..node }, sent, &stat)))
+        Ok(stat.map(|stat| self.grant(request, node, sent, &stat)))
     }
 
     /// Sends `read` so that it sees every write that the leader has accepted.

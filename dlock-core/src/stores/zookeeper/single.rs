@@ -33,7 +33,7 @@ pub(super) async fn attempt(
             Err(error) => return Err(failure(error)),
         }
         let Some((data, stat)) = found(session.client.get_data(lock).await)? else { continue };
-        if is_of(session, request.owner, &data, &stat) {
+        if is_of(session, request.owner, lock, &data, &stat).await? {
             match session.confirm(request, Node::new(lock.into(), &stat)).await? {
                 Some(grant) => return Ok(Some(grant)),
                 None => continue,
@@ -57,11 +57,31 @@ async fn create(session: &Session, request: &Request, lock: &str) -> Result<Gran
     writer.add_set_data(lock, &Record::live(request), None)?;
     let sent = Instant::now();
     let stat = final_stat(&writer.commit().await?)?;
+    if !session.claims.lock().claim(lock, stat.czxid, request.owner) {
+        return Err(Error::NodeExists);
+    }
     Ok(session.grant(request, Node::new(lock.into(), &stat), sent, &stat))
 }
 
-fn is_of(session: &Session, owner: Owner, data: &[u8], stat: &Stat) -> bool {
-    session.owns(stat) && Record::parse(data).is_some_and(|record| record.owner == owner)
+/// A revocation may have overwritten the owner's name, so a revoked node of this session that nobody
+/// has claimed goes to whoever finds it.
+async fn is_of(
+    session: &Session,
+    owner: Owner,
+    lock: &str,
+    data: &[u8],
+    stat: &Stat,
+) -> Result<bool, LockError> {
+    let Some(record) = Record::parse(data).filter(|_| session.owns(stat)) else { return Ok(false) };
+    if record.owner == owner {
+        return Ok(session.claims.lock().claim(lock, stat.czxid, owner));
+    }
+    if !record.revoked || !session.claims.lock().adopt(lock, stat.czxid, owner) {
+        return Ok(false);
+    }
+    // Its owner may have deleted it and given up its claim since the read.
+    let now = session.client.check_stat(lock).await.map_err(failure)?;
+    Ok(now.is_some_and(|now| now.czxid == stat.czxid))
 }
 
 /// While the session lives only this deletes our node, and once it has ended the delete fails. So the
@@ -74,11 +94,15 @@ pub(super) async fn remove(
 ) -> Result<(), LockError> {
     loop {
         let read = session.caught_up(|| session.client.get_data(lock)).await?;
-        let Some((data, stat)) = found(read)? else { return Ok(()) };
-        let is_ours =
-            node.map_or_else(|| is_of(session, owner, &data, &stat), |node| node.created == stat.czxid);
+        let Some((data, stat)) = found(read)? else { break };
+        let is_ours = match node {
+            Some(node) => node.created == stat.czxid,
+            None => is_of(session, owner, lock, &data, &stat).await?,
+        };
         if !is_ours || applied(session.client.delete(lock, Some(stat.version)).await)? {
-            return Ok(());
+            break;
         }
     }
+    session.claims.lock().give_up(lock, owner);
+    Ok(())
 }
