@@ -21,6 +21,6 @@ else
   cargo test --workspace --all-features --doc -- "$@"
 fi
 
-if [ -z "${DLOCK_TEST_TAIR_URL:-}${DLOCK_TEST_TAIR_MODULE:-}" ]; then
-  echo "NOTE: Tair was played by a stand-in; docs/testing.md says how to test the real one"
+if [ -z "${DLOCK_TEST_TAIR_MODULE:-}" ]; then
+  echo "NOTE: Tair was played by a stand-in${DLOCK_TEST_TAIR_URL:+ in the fault tests}; docs/testing.md says how to test the real one"
 fi

@@ -3,7 +3,7 @@ use std::{fmt, ops::Deref, pin::pin, sync::Arc, task::Poll, time::Duration};
 use futures_util::future::{join_all, poll_fn, select_all};
 use tokio::time::Instant;
 
-use crate::{LockError, cleanup::Cleanup, hold::Hold, nesting};
+use crate::{LockError, hold::Hold, nesting::Scope};
 
 /// The longest time that a lock can be kept after its guard is gone.
 pub(crate) const LONGEST_KEEP: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -72,22 +72,24 @@ impl Held {
 
     /// Runs `work`, and stops it at its next await with [`LockError::Lost`] if the lock is lost.
     ///
+    /// Inside another `protect`, the loss of that outer lock stops it too, even once it is detached.
     /// Asking for one of the same keys inside `work` fails at once with [`LockError::Reentrant`].
     ///
     /// # Cancel safety
     ///
     /// Dropping this drops `work`. [`Locker::detach`](crate::Locker::detach) prevents that.
     pub async fn protect<T>(&self, work: impl Future<Output = T>) -> Result<T, LockError> {
-        let mut work = pin!(nesting::inside(self, work));
-        let mut lost = pin!(self.lost());
+        let scope = Scope::enter(self);
+        let mut work = pin!(scope.run(work));
+        let mut lost = pin!(scope.lost());
         poll_fn(|context| {
             // Ask the clock first: after a freeze, the work's timers are as overdue as the lock's.
-            self.check()?;
+            scope.check()?;
             if let Poll::Ready(output) = work.as_mut().poll(context) {
                 return Poll::Ready(Ok(output));
             }
             if lost.as_mut().poll(context).is_ready() {
-                self.check()?;
+                scope.check()?;
             }
             Poll::Pending
         })
@@ -150,13 +152,9 @@ impl Guard {
         let trusted = self.check();
         self.ended = true;
         let released = match &*self.held.holds {
-            [hold] => match hold.end(self.keep_until) {
-                Some(cleanup) => cleanup.run().await,
-                None => Ok(()),
-            },
+            [hold] => hold.release(self.keep_until).await,
             holds => {
-                let cleanups = holds.iter().filter_map(|hold| hold.end(self.keep_until));
-                join_all(cleanups.map(Cleanup::run)).await.into_iter().collect()
+                join_all(holds.iter().map(|hold| hold.release(self.keep_until))).await.into_iter().collect()
             }
         };
         trusted.and(released)

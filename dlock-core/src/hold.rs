@@ -6,13 +6,13 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
     LockError, Locker,
-    backend::{Grant, Request},
+    backend::{Grant, Request, wait::until},
     cleanup::Cleanup,
     renewal::{Lease, retry_pause},
     telemetry,
@@ -38,6 +38,8 @@ struct State {
     kept_until: Instant,
     /// Where `max_hold` ends trust, whatever the store would do.
     limit: Option<Instant>,
+    /// Once the guard is gone, when work that it left behind must stop. `None` after a plain release.
+    leftovers_until: Option<Instant>,
     /// Taken by whoever ends the hold.
     cleanup: Option<Cleanup>,
 }
@@ -69,7 +71,13 @@ impl Hold {
         let since = Instant::now();
         let limit = max_hold.and_then(|longest| since.checked_add(longest));
         let kept_until = grant.sent + trusted(grant.lease);
-        let state = Mutex::new(State { phase: Phase::Held, kept_until, limit, cleanup: Some(cleanup) });
+        let state = Mutex::new(State {
+            phase: Phase::Held,
+            kept_until,
+            limit,
+            leftovers_until: None,
+            cleanup: Some(cleanup),
+        });
         let hold = Arc::new(Self {
             locker: locker.clone(),
             request,
@@ -97,6 +105,49 @@ impl Hold {
         }
     }
 
+    /// When locked calls made under this hold must stop, should they be detached and outlive it.
+    pub(crate) fn covers_until(&self) -> Option<Instant> {
+        let mut state = self.state.lock();
+        self.notice_lapse(&mut state);
+        if matches!(state.phase, Phase::Held) {
+            state.trusted_until().or(Some(self.since))
+        } else {
+            state.leftovers_until
+        }
+    }
+
+    pub(crate) async fn uncovered(&self) {
+        loop {
+            let changed = self.changed.notified();
+            let limit = self.covers_until();
+            if limit.is_some_and(|limit| limit <= Instant::now()) {
+                return;
+            }
+            until(limit, changed).await;
+        }
+    }
+
+    /// Waits for the store to let go of the lock, or to keep it until `keep_until`.
+    pub(crate) fn release(&self, keep_until: Option<Instant>) -> impl Future<Output = Result<(), LockError>> {
+        let cleanup = self.end(keep_until);
+        async {
+            match cleanup {
+                Some(cleanup) => cleanup.run().await,
+                None => timeout(self.request.timeout, self.kept()).await.map_err(|_| LockError::no_answer()),
+            }
+        }
+    }
+
+    async fn kept(&self) {
+        loop {
+            let changed = self.changed.notified();
+            if !matches!(self.state.lock().phase, Phase::Lingering { unconfirmed: Some(_), .. }) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
     /// Ends trust, and hands over the release if it is due now rather than at `keep_until`.
     pub(crate) fn end(&self, keep_until: Option<Instant>) -> Option<Cleanup> {
         let mut state = self.state.lock();
@@ -117,23 +168,31 @@ impl Hold {
     }
 
     pub(crate) fn run_out(&self, keep_until: Option<Instant>) {
-        let kept_until = self.state.lock().kept_until;
+        let mut state = self.state.lock();
+        state.leftovers_until = state.leftovers_until.or(state.trusted_until());
+        let kept_until = state.kept_until;
+        drop(state);
         drop(self.end(keep_until.max(Some(kept_until))));
     }
 
     fn enter(&self, state: &mut State, phase: Phase) {
         if matches!(state.phase, Phase::Held) {
             telemetry::hold_ended(self.since.elapsed());
-            self.changed.notify_waiters();
         }
         state.phase = phase;
+        self.changed.notify_waiters();
+    }
+
+    fn lose(&self, state: &mut State, reason: &'static str) {
+        telemetry::lost(&self.request.key, reason);
+        state.leftovers_until = Some(self.since);
+        self.enter(state, Phase::RunningOut);
     }
 
     fn notice_lapse(&self, state: &mut State) {
         if matches!(state.phase, Phase::Held) && state.trusted_until().is_none() {
             let reason = if Instant::now() < state.kept_until { "max-hold" } else { "expired" };
-            telemetry::lost(&self.request.key, reason);
-            self.enter(state, Phase::RunningOut);
+            self.lose(state, reason);
         }
     }
 
@@ -145,11 +204,11 @@ impl Hold {
         match &mut state.phase {
             Phase::Held => Step::Renew { lease, by: state.trusted_until().unwrap_or(now) },
             Phase::Lingering { until, .. } if now < kept_until && kept_until < *until => {
-                let remaining = *until - now;
-                Step::Renew { lease: lease.max(remaining + remaining / 10), by: kept_until }
+                Step::Renew { lease: *until - now, by: kept_until }
             }
             Phase::Lingering { until, unconfirmed } if now < kept_until.min(*until) => {
                 *unconfirmed = None;
+                self.changed.notify_waiters();
                 Step::Sleep(*until)
             }
             Phase::RunningOut if now < kept_until => Step::Sleep(kept_until),
@@ -167,11 +226,20 @@ impl Hold {
         let next = match answer.unwrap_or_else(|_| Err(LockError::no_answer())) {
             Ok(Some(kept)) => {
                 state.kept_until = sent + trusted(kept);
+                if let Phase::Lingering { until, unconfirmed } = &mut state.phase
+                    && sent + lease >= *until
+                {
+                    // One try is enough: a store that cannot keep the lock alone must not hold up `shutdown`.
+                    *unconfirmed = None;
+                    self.changed.notify_waiters();
+                    // No guard is left to need a margin.
+                    state.kept_until = sent + kept;
+                }
                 sent + kept / 3
             }
             Ok(None) => {
                 if matches!(state.phase, Phase::Held) {
-                    telemetry::lost(&self.request.key, "gone");
+                    self.lose(&mut state, "gone");
                 }
                 drop(state);
                 self.release_now();
@@ -182,15 +250,9 @@ impl Hold {
                 Instant::now() + retry_pause(self.request.lease)
             }
         };
-        Some(match &mut state.phase {
+        Some(match state.phase {
             Phase::Held => state.trusted_until().map_or(sent, |until| until.min(next)),
-            Phase::Lingering { until, unconfirmed } => {
-                // One try is enough: a store that cannot keep the lock alone must not hold up `shutdown`.
-                if sent + lease >= *until {
-                    *unconfirmed = None;
-                }
-                next.min(*until)
-            }
+            Phase::Lingering { until, .. } => next.min(until),
             Phase::RunningOut => sent,
         })
     }

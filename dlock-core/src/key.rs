@@ -53,6 +53,7 @@ impl KeyBuilder {
     }
 
     /// Appends a value with `separator` escaped too, for when that character parts it from the next value.
+    #[doc(hidden)]
     pub fn value_before(self, value: impl Display, separator: char) -> Self {
         Self(self.0.and_then(|mut key| {
             let start = key.len();

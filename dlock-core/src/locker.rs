@@ -158,16 +158,23 @@ impl Locker {
         hold_at_least: Duration,
         job: impl Future<Output = T>,
     ) -> Result<Option<T>, LockError> {
-        match self.try_lock(key).hold_at_least(hold_at_least).await {
-            Ok(guard) => guard.protect(job).await.map(Some),
-            Err(LockError::Busy { .. }) => Ok(None),
-            Err(error) => Err(error),
+        let guard = match self.try_lock(key).hold_at_least(hold_at_least).await {
+            Err(LockError::Busy { .. }) => return Ok(None),
+            guard => guard?,
+        };
+        let outcome = guard.protect(job).await;
+        if outcome.is_err() {
+            guard.run_out();
+        } else if let Err(error) = guard.release().await {
+            tracing::warn!(%error, "the job is done, but its lock did not end cleanly");
         }
+        outcome.map(Some)
     }
 
     /// Wraps `work` so that it runs to its end even if its caller goes away.
     ///
     /// It runs in the caller's task, and moves to a task of its own only if it is dropped early.
+    /// The caller's task-local values do not move with it.
     /// While too much such work is left over, new locks are refused with [`LockError::Overloaded`].
     pub fn detach<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Detached<T> {
         Detached::new(self, Box::pin(work))

@@ -1,10 +1,14 @@
-//! Which locks the running code is already under, so that it never waits for itself.
+//! Which locks the running code is already under, so that it never waits for itself, and never
+//! goes on once one of them is lost.
 
 use std::sync::Arc;
 
-use crate::{Held, LockError, Locker};
+use futures_util::future::select_all;
+use tokio::time::Instant;
 
-struct Scope {
+use crate::{Held, LockError, Locker, hold::Hold};
+
+pub(crate) struct Scope {
     held: Held,
     outer: Option<Arc<Scope>>,
 }
@@ -13,16 +17,47 @@ tokio::task_local! {
     static SCOPE: Arc<Scope>;
 }
 
-/// The scope belongs to the future, not the task: two futures in one task still wait for each other.
-pub(crate) fn inside<F: Future>(held: &Held, work: F) -> impl Future<Output = F::Output> + use<F> {
-    SCOPE.scope(Arc::new(Scope { held: held.clone(), outer: SCOPE.try_with(Arc::clone).ok() }), work)
+impl Scope {
+    pub(crate) fn enter(held: &Held) -> Arc<Self> {
+        Arc::new(Self { held: held.clone(), outer: SCOPE.try_with(Arc::clone).ok() })
+    }
+
+    /// The scope belongs to the future, not the task: two futures in one task still wait for each other.
+    pub(crate) fn run<F: Future>(self: &Arc<Self>, work: F) -> impl Future<Output = F::Output> + use<F> {
+        SCOPE.scope(self.clone(), work)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), LockError> {
+        self.held.check()?;
+        match self.outer_holds().find(|hold| hold.covers_until().is_some_and(|until| until <= Instant::now()))
+        {
+            Some(hold) => Err(LockError::Lost { key: hold.request.key.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Resolves once `check` fails.
+    pub(crate) async fn lost(&self) {
+        if self.outer.is_none() {
+            return self.held.lost().await;
+        }
+        let outer: Vec<_> = self.outer_holds().map(|hold| Box::pin(hold.uncovered())).collect();
+        tokio::select! {
+            () = self.held.lost() => {}
+            _ = select_all(outer) => {}
+        }
+    }
+
+    fn outer_holds(&self) -> impl Iterator<Item = &Arc<Hold>> {
+        std::iter::successors(self.outer.as_ref(), |scope| scope.outer.as_ref())
+            .flat_map(|scope| &*scope.held.holds)
+    }
 }
 
 pub(crate) fn refuse_reentry(locker: &Locker, key: &str) -> Result<(), LockError> {
     let is_held = |scope: &Arc<Scope>| {
-        std::iter::successors(Some(scope), |scope| scope.outer.as_ref())
-            .flat_map(|scope| scope.held.holds.iter())
-            .any(|hold| hold.request.key == key && hold.locker.is(locker))
+        let mut holds = scope.held.holds.iter().chain(scope.outer_holds());
+        holds.any(|hold| hold.request.key == key && hold.locker.is(locker) && !hold.is_lost())
     };
     match SCOPE.try_with(is_held) {
         Ok(true) => Err(LockError::Reentrant { key: key.to_owned() }),

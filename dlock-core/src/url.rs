@@ -1,6 +1,6 @@
 //! Store URLs. They may list several hosts, which general URL parsers refuse.
 //!
-//! An error never repeats text that could be part of a password.
+//! An error never repeats the credentials, nor an option's value beyond its first word.
 #![cfg_attr(not(all(feature = "redis", feature = "zookeeper")), allow(dead_code))]
 
 use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
@@ -167,7 +167,12 @@ impl Options {
     ) -> Result<&'static str, LockError> {
         let Some(value) = self.text(name) else { return Ok(choices[0]) };
         choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(value.trim())).ok_or_else(|| {
-            LockError::Config(format!("this store has no {name} {value:?}; it has {}", choices.join(", ")))
+            let word = value.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+            let more = if word.len() < value.len() { "…" } else { "" };
+            LockError::Config(format!(
+                "this store has no {name} \"{word}{more}\"; it has {}",
+                choices.join(", ")
+            ))
         })
     }
 

@@ -75,14 +75,20 @@ async fn a_lease_counted_from_the_reply_is_caught() {
     assert_caught(&homemade(Flaw::LeaseCountedFromReply, 20).await);
 }
 
+async fn failover_with(options: &'static str) -> Report {
+    let scenario = Scenario { name: "careless", topology: Topology::Replicated, options, flaw: None };
+    run(Plan { kinds: vec![Fault::PromoteLaggard], faults: 20, ..plan(scenario) }).await
+}
+
 #[tokio::test]
 async fn a_failover_without_acknowledgement_is_caught() {
-    let scenario =
-        Scenario { name: "unacknowledged", topology: Topology::Replicated, options: "info=off", flaw: None };
-    let report = run(Plan { kinds: vec![Fault::PromoteLaggard], faults: 20, ..plan(scenario) }).await;
-    let is_unsafe =
-        |violation: &String| violation.starts_with("overlap") || violation.starts_with("second run");
-    assert!(report.violations.iter().any(is_unsafe), "{report:#?}");
+    let report = failover_with("replicas=0").await;
+    assert!(report.violations.iter().any(|violation| violation.starts_with("second run")), "{report:#?}");
+}
+
+#[tokio::test]
+async fn a_failover_without_a_pause_is_caught() {
+    assert_caught(&failover_with("info=off").await);
 }
 
 async fn opposing_transfers_conserve_the_total(name: &str) {

@@ -126,9 +126,9 @@ async fn detached_work_is_bounded_and_drained() {
 async fn shutdown_does_not_wait_out_a_kept_lock() {
     let locker = Locker::memory();
     assert_eq!(locker.run_once("job", SECOND * 3600, async {}).await, Ok(Some(())));
-    dlock_tests::soon("it has shut down", locker.shutdown()).await;
+    assert!(locker.shutdown().now_or_never().is_some());
     let holder = &locker.inspect("job").await.unwrap().unwrap().holders[0];
-    assert!(holder.lease_left > Some(SECOND * 3500), "the store must keep it after the process has gone");
+    assert_eq!(holder.lease_left, Some(SECOND * 3600), "the store must keep it once the process has gone");
     assert_eq!(locker.run_once("job", SECOND, pending::<()>()).await, Ok(None));
 }
 
@@ -144,4 +144,23 @@ async fn only_a_claim_with_an_unknown_outcome_can_be_settled() {
     assert!(matches!(records.get(&key).await.unwrap().unwrap().state, RecordState::Unknown(_)));
     assert_eq!(records.settle(&key, Ending::Done("paid".into())).await, Ok(true));
     assert_eq!(records.settle(&key, Ending::Free).await, Ok(false));
+}
+
+/// An inner locked call that is detached and takes 30 s, under an outer guard that `end` ends.
+async fn leftover_work(end: impl AsyncFnOnce(&Locker, Guard)) -> Result<(), LockError> {
+    let locker = Locker::memory();
+    let (outer, inner) = (locker.lock("outer").await.unwrap(), locker.lock("inner").await.unwrap());
+    let (sender, outcome) = oneshot::channel();
+    let work = locker.detach(async move { sender.send(inner.protect(sleep(SECOND * 30)).await) });
+    assert!(outer.protect(work).now_or_never().is_none());
+    end(&locker, outer).await;
+    outcome.await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn detached_work_stops_with_the_lock_around_it() {
+    let lost = Err(LockError::Lost { key: "outer".into() });
+    assert_eq!(leftover_work(async |locker, _guard| drop(locker.force_release("outer").await)).await, lost);
+    assert_eq!(leftover_work(async |_, guard| guard.run_out()).await, lost);
+    assert_eq!(leftover_work(async |_, guard| guard.release().await.unwrap()).await, Ok(()));
 }

@@ -65,7 +65,8 @@ pub trait Backend: Send + Sync + 'static {
     }
 
     /// Makes these holders' next renewal fail, but keeps the lock until they release it or it runs
-    /// out. `None` stands for another library's holder, which cannot be told and is removed at once.
+    /// out, within their own lease from now. `None` stands for another library's holder, which
+    /// cannot be told and is removed at once.
     fn revoke<'a>(&'a self, _key: &'a str, _owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
         Box::pin(async { Err(LockError::Unsupported("this strategy cannot force a release".into())) })
     }

@@ -36,14 +36,14 @@ struct Running {
 }
 
 impl Claim {
-    /// Until it is confirmed nothing has run, so dropping it frees the key.
-    pub(super) fn unconfirmed(records: &Records, request: ClaimRequest) -> Self {
+    pub(super) fn unsent(records: &Records, request: ClaimRequest) -> Self {
         let running = Arc::new(Running { records: records.clone(), request, started: Instant::now() });
-        Self { running, ending: Some(Ending::Free), runtime: Handle::current() }
+        Self { running, ending: None, runtime: Handle::current() }
     }
 
-    pub(super) fn request(&self) -> &ClaimRequest {
-        &self.running.request
+    /// Until it is confirmed nothing has run, so dropping it frees the key.
+    pub(super) fn may_be_stored(&mut self) {
+        self.ending = Some(Ending::Free);
     }
 
     pub(super) fn confirm(&mut self) {
@@ -84,11 +84,8 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let Some(ending) = self.ending.take() else { return };
         let running = self.running.clone();
-        // A claim whose reply is on its way stays "running". Any other must not be kept alive.
-        if !matches!(ending, Ending::Done(_)) {
-            running.stop_renewing();
-        }
-        let counted = running.records.locker.count_detached();
+        // Only a reply is large enough to count against the limit on detached work.
+        let counted = matches!(ending, Ending::Done(_)).then(|| running.records.locker.count_detached());
         let persist = async move {
             let give_up = Instant::now() + PERSISTENCE;
             while let Err(error) = running.end(&ending).await {
@@ -109,6 +106,10 @@ impl Drop for Claim {
 impl Running {
     /// Fails only if trying again could help.
     async fn end(&self, ending: &Ending) -> Result<(), LockError> {
+        // A claim whose reply is on its way stays "running". Any other must not be kept alive.
+        if !matches!(ending, Ending::Done(_)) {
+            self.stop_renewing();
+        }
         let end = || self.records.store.end(&self.request, ending);
         match retry("complete", self.records.timeout(), end).await {
             Err(error) if error.is_outage() => return Err(error),

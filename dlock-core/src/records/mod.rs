@@ -85,11 +85,20 @@ impl Records {
     ///
     /// # Cancel safety
     ///
-    /// If this fails or is dropped, a claim that did reach the store is freed in the background.
+    /// If this fails or is dropped, a claim that did reach the store is freed in the background, for up
+    /// to a minute. Failing that, its outcome is unknown.
     pub async fn claim(&self, key: Digest, fingerprint: Digest) -> Result<Claimed, LockError> {
         let _waiting = self.locker.admit_waiter()?;
-        let mut claim = Claim::unconfirmed(self, self.request(key, fingerprint, Owner::random()));
-        match retry("claim", self.timeout(), || self.store.claim(claim.request())).await? {
+        let request = self.request(key, fingerprint, Owner::random());
+        let mut claim = Claim::unsent(self, request.clone());
+        let attempt = || match self.store.reach(&key) {
+            Ok(()) => {
+                claim.may_be_stored();
+                self.store.claim(&request)
+            }
+            Err(error) => Box::pin(std::future::ready(Err(error))),
+        };
+        match retry("claim", self.timeout(), attempt).await? {
             None => {
                 claim.confirm();
                 Ok(Claimed::New(claim))

@@ -2,7 +2,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::backend::{Answer, Owner};
+use crate::{
+    LockError,
+    backend::{Answer, Owner},
+};
 
 /// A 256-bit cryptographic digest.
 pub type Digest = [u8; 32];
@@ -79,6 +82,11 @@ impl std::fmt::Debug for Ending {
 
 /// Where idempotency records live. Each call is atomic, and harmless when it runs twice.
 pub trait RecordStore: Send + Sync + 'static {
+    /// Fails if a claim could not even be sent now, which spares it the clean-up after an unknown outcome.
+    fn reach(&self, _key: &Digest) -> Result<(), LockError> {
+        Ok(())
+    }
+
     /// Records the claim and answers `None`, or answers the record that is in its way.
     fn claim<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, Option<Record>>;
 

@@ -97,7 +97,7 @@ pub(super) async fn bad_keys_are_refused(context: Context) {
 }
 
 pub(super) async fn a_guard_outlives_its_locker(context: Context) {
-    let ((one, other), key) = (context.pair().await, context.key("a"));
+    let (one, other, key) = (context.passing_locker().await, context.locker().await, context.key("a"));
     let guard = one.lock(&key).await.unwrap();
     drop(one);
     assert_busy(other.lock(&key).wait(LEASE * 3 / 2).await);
@@ -115,7 +115,7 @@ pub(super) async fn cancelling_at_any_await_leaves_nothing(context: Context) {
         let key = context.key(&format!("free-{polls}"));
         let cycle = async { one.lock(&key).await.unwrap().release().await.unwrap() };
         poll_then_drop(polls, cycle).await;
-        poll_then_drop(polls.min(2), one.lock(held.key()).wait(LEASE).into_future()).await;
+        poll_then_drop(polls, one.lock(held.key()).wait(LEASE / 8).into_future()).await;
     }
     one.shutdown().await;
     held.release().await.unwrap();

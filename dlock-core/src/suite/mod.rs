@@ -18,6 +18,7 @@ mod shapes;
 use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::{Builder, Guard, LockInfo, Locker, backend::Owner};
@@ -53,6 +54,7 @@ const EVERY_STRATEGY: &[Case] = cases![
     operating::inspect_shows_the_holder,
     operating::list_pages_through_a_prefix,
     operating::force_release_tells_the_holder_first,
+    operating::force_release_frees_a_lock_that_is_kept_past_its_guard,
 ];
 const ORDERED: &[Case] =
     cases![exclusion::waiters_enter_in_arrival_order, leases::crashed_waiters_do_not_stall_the_line];
@@ -100,7 +102,8 @@ impl Suite {
         let ordered = if self.ordered { ORDERED } else { &[] };
         let cases = [EVERY_STRATEGY, ordered, if self.shapes { SHAPES } else { NO_SHAPES }].concat();
         let runs = cases.into_iter().map(|(name, case)| {
-            let context = Context { suite: self.clone(), namespace: format!("suite-{}:", Owner::random()) };
+            let namespace = format!("suite-{}:", Owner::random());
+            let context = Context { suite: self.clone(), namespace, lockers: Arc::default() };
             let run = async move {
                 case(context.clone()).await;
                 context.assert_nothing_is_left().await;
@@ -127,6 +130,8 @@ impl fmt::Debug for Suite {
 struct Context {
     suite: Suite,
     namespace: String,
+    /// Kept until the case is checked, so that closing a session cannot do its cleaning.
+    lockers: Arc<Mutex<Vec<Locker>>>,
 }
 
 impl Context {
@@ -135,6 +140,12 @@ impl Context {
     }
 
     async fn locker(&self) -> Locker {
+        let locker = self.passing_locker().await;
+        self.lockers.lock().push(locker.clone());
+        locker
+    }
+
+    async fn passing_locker(&self) -> Locker {
         let builder = (self.suite.builder)().lease(LEASE).wait(PATIENCE).operation_timeout(PATIENCE / 6);
         builder.connect().await.expect("the store is up")
     }
@@ -151,7 +162,7 @@ impl Context {
         let context = self.clone();
         let crash = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            std::mem::forget(runtime.block_on(async { work(context.locker().await).await }));
+            std::mem::forget(runtime.block_on(async { work(context.passing_locker().await).await }));
         };
         tokio::task::spawn_blocking(crash).await.unwrap();
     }

@@ -54,3 +54,10 @@ pub(super) async fn force_release_ends_every_reader(context: Context) {
     assert!(readers.iter().all(|reader| reader.is_lost()));
     drop(one.lock(&key).await.unwrap());
 }
+
+pub(super) async fn force_release_frees_a_lock_that_is_kept_past_its_guard(context: Context) {
+    let ((one, other), key) = (context.pair().await, context.key("a"));
+    assert_eq!(one.run_once(&key, super::PATIENCE * 60, async {}).await, Ok(Some(())));
+    assert_eq!(other.force_release(&key).await, Ok(true));
+    drop(other.lock(&key).await.unwrap());
+}

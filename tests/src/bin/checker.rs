@@ -1,9 +1,10 @@
 //! A long run of the fault checker. docs/testing.md describes it.
 
-use std::{process::ExitCode, time::Duration};
+use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use dlock_tests::checker::{self, Plan, SCENARIOS, Scenario};
+use futures_util::{StreamExt, stream};
 
 /// Breaks real servers and processes, and checks the history against dlock's promises.
 #[derive(Parser)]
@@ -20,6 +21,9 @@ struct Arguments {
     /// Progress must resume within two of these.
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     lease: Duration,
+    /// How many scenarios run at once.
+    #[arg(long, default_value = "2")]
+    jobs: NonZeroUsize,
     #[arg(long, hide = true)]
     worker: Option<String>,
 }
@@ -45,9 +49,23 @@ async fn main() -> ExitCode {
     println!(
         "seed {seed}\n\n| Scenario | Grants | Keyed runs | Faults | Slowest recovery | Violations |\n|---|--:|--:|--:|--:|--:|"
     );
-    for scenario in if chosen.is_empty() { SCENARIOS.to_vec() } else { chosen } {
+    // A runtime each, so that checking one history does not hold up another scenario's proxies.
+    let run = |scenario| {
         let plan = Plan::new(std::env::current_exe().unwrap(), scenario, seed.into(), arguments.lease);
-        let report = checker::run(Plan { faults: arguments.faults, ..plan }).await;
+        let plan = Plan { faults: arguments.faults, ..plan };
+        tokio::task::spawn_blocking(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            (scenario, runtime.block_on(checker::run(plan)))
+        })
+    };
+    let scenarios = if chosen.is_empty() { SCENARIOS.to_vec() } else { chosen };
+    let mut runs = stream::iter(scenarios).map(run).buffer_unordered(arguments.jobs.get());
+    while let Some(outcome) = runs.next().await {
+        let Ok((scenario, report)) = outcome else {
+            eprintln!("FAILED with a panic; repeat it with --seed {seed}");
+            failures += 1;
+            continue;
+        };
         let (name, applied) = (scenario.name, report.faults.values().sum::<usize>());
         let recovery = report.slowest_recovery.div_duration_f64(arguments.lease);
         let violations = report.violations.len();

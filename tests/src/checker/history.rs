@@ -50,6 +50,8 @@ pub struct History {
     holds: HashMap<String, HashMap<(u32, u64, u64), Hold>>,
     runs: HashMap<String, Vec<Range<u64>>>,
     latest_grant: HashMap<String, u64>,
+    latest_grant_of_process: HashMap<u32, u64>,
+    latest_run: u64,
     /// When the store was made to lose data, which takes its idempotency records along.
     pub data_losses: Vec<Range<u64>>,
     pub violations: Vec<String>,
@@ -62,9 +64,14 @@ impl History {
             Event::Held(key, hold) => {
                 let latest = self.latest_grant.entry(key.clone()).or_default();
                 *latest = hold.from.max(*latest);
+                let latest = self.latest_grant_of_process.entry(hold.process).or_default();
+                *latest = hold.from.max(*latest);
                 self.holds.entry(key).or_default().insert((hold.process, hold.from, hold.token), hold);
             }
-            Event::Ran(key, span) => self.runs.entry(key).or_default().push(span),
+            Event::Ran(key, span) => {
+                self.latest_run = self.latest_run.max(span.start);
+                self.runs.entry(key).or_default().push(span);
+            }
             Event::Fenced(key, token) => {
                 self.violations.push(format!("token fell: {key} refused the valid {token}"))
             }
@@ -83,6 +90,12 @@ impl History {
 
     pub fn was_granted_after(&self, key: &str, moment: u64) -> bool {
         self.latest_grant.get(key).is_some_and(|latest| *latest > moment)
+    }
+
+    /// Whether each of these processes has had a lock since, and a keyed request has run if any ever did.
+    pub fn all_worked_after(&self, mut processes: impl Iterator<Item = u32>, moment: u64) -> bool {
+        processes.all(|id| self.latest_grant_of_process.get(&id).is_some_and(|latest| *latest > moment))
+            && (self.runs.is_empty() || self.latest_run > moment)
     }
 
     /// Every broken promise so far.

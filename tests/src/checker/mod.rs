@@ -65,7 +65,7 @@ pub struct Report {
     pub violations: Vec<String>,
 }
 
-/// Ends early at the first violation.
+/// Ends early once there is a violation.
 pub async fn run(plan: Plan) -> Report {
     let mut random = SmallRng::seed_from_u64(plan.seed);
     let mut stage = Stage::start(&plan).await;
@@ -73,7 +73,7 @@ pub async fn run(plan: Plan) -> Report {
     if plan.faults > 0 {
         stage.until_progress().await;
     }
-    for _ in 0..plan.faults {
+    for applied in 0..plan.faults {
         if deck.is_empty() {
             deck.clone_from(&plan.kinds);
             deck.shuffle(&mut random);
@@ -82,7 +82,8 @@ pub async fn run(plan: Plan) -> Report {
         sleep(plan.lease.mul_f64(random.random_range(0.2..0.8))).await;
         stage.apply(fault, &mut random).await;
         *faults.entry(fault).or_default() += 1;
-        if !stage.history.lock().check().is_empty() {
+        // The check reads the whole history, so a long run does it seldom.
+        if (applied < 20 || applied % 20 == 0) && !stage.history.lock().check().is_empty() {
             break;
         }
     }

@@ -105,15 +105,28 @@ impl Stage {
     }
 
     pub(super) async fn expect_progress(&mut self, fault: Fault) {
-        let (took, key) = self.until_progress().await;
+        let (healed, (took, key)) = (now(), self.until_progress().await);
         self.slowest_recovery = self.slowest_recovery.max(took);
         if took > self.lease * 2 {
             self.history.lock().violations.push(format!("no progress: {key} took {took:?} after {fault:?}"));
         }
+        let everyone = async {
+            let processes = || self.workers.iter().map(|worker| worker.process.0.id());
+            while !self.history.lock().all_worked_after(processes(), healed) {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        if timeout(PATIENCE, everyone).await.is_err() {
+            self.history.lock().violations.push(format!("no progress: a worker is stuck after {fault:?}"));
+        }
     }
 
-    /// Stops the work, and lists what is still in the store while the workers live on.
+    /// Cancels the work, and lists what is still in the store, too soon for expiry to have removed it.
     pub(super) async fn leftovers(&mut self) -> Vec<String> {
+        // What the last fault stranded may take a lease.
+        sleep(self.lease * 3 / 2).await;
+        let orders = Orders { url: self.url(self.servers.ports()), ..self.workers[0].orders.clone() };
+        let observer = orders.connect().await;
         for worker in &mut self.workers {
             worker.process.0.stdin.as_mut().unwrap().write_all(b".").unwrap();
         }
@@ -121,11 +134,10 @@ impl Stage {
             self.history.lock().idle_workers == self.workers.len()
         })
         .await;
-        let orders = Orders { url: self.url(self.servers.ports()), ..self.workers[0].orders.clone() };
         if orders.flaw.is_some() {
             return Vec::new();
         }
-        let (observer, mut left) = (orders.connect().await, Vec::new());
+        let mut left = Vec::new();
         let empty = async {
             loop {
                 left = self.stored(&observer).await;
@@ -135,7 +147,7 @@ impl Stage {
                 sleep(Duration::from_millis(50)).await;
             }
         };
-        _ = timeout(self.lease * 10, empty).await;
+        _ = timeout(self.lease * 3 / 5, empty).await;
         left.into_iter().map(|what| format!("left behind: {what}")).collect()
     }
 

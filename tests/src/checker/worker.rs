@@ -105,6 +105,13 @@ pub async fn work(orders: Orders) {
     tasks.close();
     tasks.wait().await;
     worker.locker.shutdown().await;
+    if worker.orders.url.starts_with("memory") {
+        // Nobody else can look into this store.
+        sleep(worker.orders.lease / 2).await;
+        for lock in worker.locker.list("").await.unwrap().locks {
+            report(&Event::Failed(format!("left behind: {lock:?}")));
+        }
+    }
     report(&Event::Idle);
     _ = tokio::io::stdin().read_u8().await;
 }
@@ -160,9 +167,14 @@ impl Worker {
         witness.testify(at_last.or(at_first));
     }
 
-    /// Keys come from the shared clock, so that processes send the same ones, fresh and as retries.
+    /// Keys come from the shared clock, so that processes send the same ones, fresh and as retries
+    /// of the last three leases.
     async fn request(&self, random: &mut SmallRng) -> Option<()> {
-        let age = if random.random() { 0 } else { random.random_range(0..200) };
+        let age = if random.random() {
+            0
+        } else {
+            random.random_range(0..self.orders.lease.as_millis() as u64 * 3 / 20)
+        };
         let key = (now() / 20_000 - age).to_string();
         let path = ["/orders", "/orders", "/stock", "/checkout"][random.random_range(0..4)];
         let request = http::Request::post(path).header("idempotency-key", &key).extension(now());

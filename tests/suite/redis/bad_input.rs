@@ -61,6 +61,23 @@ async fn a_host_that_is_down_or_silent() {
     );
 }
 
+/// On a paused clock, so that the time is the library's own and not the machine's.
+#[tokio::test(start_paused = true)]
+async fn connecting_gives_up_within_the_operation_timeout() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let host = silent.local_addr().unwrap();
+    for scheme in ["redis", "tair", "redis+cluster", "redis+sentinel"] {
+        let (started, path) =
+            (tokio::time::Instant::now(), if scheme.ends_with("sentinel") { "orders" } else { "" });
+        assert_refused(format!("{scheme}://{host}/{path}"), "unavailable", "answer").await;
+        assert!(
+            started.elapsed() <= std::time::Duration::from_millis(2010),
+            "{scheme}: {:?}",
+            started.elapsed()
+        );
+    }
+}
+
 #[tokio::test]
 async fn the_wrong_kind_of_server() {
     let (redis, other) = (Redis::with("user blind on >pw ~* &* +@all -info").await, Redis::start().await);

@@ -15,7 +15,9 @@ async fn all_strategies(builder: impl Fn() -> Builder + Clone + Send + Sync + 's
         let builder = builder.clone();
         Suite::new(move || builder().option("strategy", strategy))
     };
-    tokio::join!(suite("queue").ordered().shapes().run(), suite("poll").run(), suite("timestamp").run());
+    suite("queue").ordered().shapes().run().await;
+    suite("poll").run().await;
+    suite("timestamp").run().await;
 }
 
 async fn all_strategies_at(url: String) {
@@ -73,9 +75,24 @@ async fn cluster_over_tls() {
         tls_config(&certificates, if index == 0 { port } else { free_port() }) + "tls-cluster yes"
     });
     let _cluster = cluster.await;
-    let locker = Locker::connect(format!("rediss+cluster://127.0.0.1:{port}?{}", tls_options(&certificates)));
-    let locker = locker.await.unwrap();
-    locker.lock_all((0..30).map(|number| format!("key-{number}"))).await.unwrap().release().await.unwrap();
+    all_strategies_at(format!("rediss+cluster://127.0.0.1:{port}?{}", tls_options(&certificates))).await;
+}
+
+#[tokio::test]
+async fn sentinel_over_tls_with_passwords() {
+    let (certificates, port, sentinel_port) = (Certificates::generate(), free_port(), free_port());
+    let _primary = Redis::with(&(tls_config(&certificates, port) + "requirepass data")).await;
+    let watch = format!(
+        "tls-replication yes\nrequirepass watch\nsentinel monitor orders 127.0.0.1 {port} 1\nsentinel auth-pass orders data"
+    );
+    let _sentinel =
+        Redis::launch("redis-server", &(tls_config(&certificates, sentinel_port) + &watch), &["--sentinel"])
+            .await;
+    let options = tls_options(&certificates);
+    all_strategies_at(format!(
+        "rediss+sentinel://:data@127.0.0.1:{sentinel_port}/orders/2?sentinel_password=watch&{options}"
+    ))
+    .await;
 }
 
 #[tokio::test]

@@ -167,3 +167,19 @@ async fn a_primary_cut_off_from_replicas_and_sentinels_stops_renewing() {
     group.sentinels[1].process.thaw();
     drop(lock_at_last(&locker, "another").await);
 }
+
+#[tokio::test]
+async fn a_cluster_primary_cut_off_from_the_rest_stops_renewing() {
+    // The node itself would go on for ten minutes.
+    let cluster = Cluster::with(6, |_| "cluster-node-timeout 600000".into()).await;
+    let primary = cluster.primary_of("lock:order").await;
+    cluster.nodes[primary].until_replicas_online(1).await;
+    let locker = connect(cluster.url(), LEASE).await;
+    let guard = locker.lock("order").await.unwrap();
+    let others = || cluster.nodes.iter().filter(|node| node.port != cluster.nodes[primary].port);
+    others().for_each(|node| node.process.freeze());
+    dlock_tests::soon("renewals stop counting", guard.lost()).await;
+    assert_unavailable(locker.try_lock("{lock:order}").await);
+    others().take(2).for_each(|node| node.process.thaw());
+    drop(lock_at_last(&locker, "order").await);
+}

@@ -37,7 +37,7 @@ async fn exclude_each_other(locker: Locker, mut theirs: impl AsyncFnMut(&str) ->
 async fn redis_cli() {
     let redis = Redis::start().await;
     let theirs = async |action: &str| {
-        let command = if action == "acquire" { "SET lock:order theirs NX EX 600" } else { "DEL lock:order" };
+        let command = if action == "acquire" { "SET lock:order 1 NX EX 600" } else { "DEL lock:order" };
         let mut cli = Command::new("redis-cli");
         let output =
             cli.args(["-h", "127.0.0.1", "-p", &redis.port.to_string()]).args(command.split(' ')).output();

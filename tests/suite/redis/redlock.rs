@@ -74,3 +74,20 @@ async fn a_member_that_restarts_empty_does_not_tip_the_vote() {
     let _successor = lock_at_last(&other, "order").await;
     assert!(guard.is_lost(), "two valid guards");
 }
+
+#[tokio::test]
+async fn an_attempt_whose_replies_are_lost_does_not_block_the_next() {
+    let deployment = Deployment::start(Strategy::Redlock).await;
+    let (locker, other) = deployment.lockers(LONG_LEASE).await;
+    deployment.each_proxy(|proxy| proxy.set(Network::RepliesHeld));
+    let waiter = tokio::spawn(locker.lock("order").into_future());
+    eventually("the members have granted", || async { other.inspect("order").await.unwrap().is_some() })
+        .await;
+    // One after the other, so that the first two are already down when the attempt is undone.
+    for proxy in &deployment.proxies {
+        proxy.cut();
+        assert_busy(other.try_lock("order").await);
+    }
+    deployment.each_proxy(|proxy| proxy.set(Network::Healthy));
+    drop(waiter.await.unwrap().unwrap());
+}

@@ -5,9 +5,9 @@ use dlock_tests::redis::{Cluster, deployment::builder};
 use super::{LEASE, assert_busy};
 
 async fn locks_survive_resharding(strategy: &str) {
-    let cluster = Cluster::start().await;
+    let (cluster, lease) = (Cluster::start().await, LEASE * 5);
     let connect =
-        async || builder(cluster.url(), LEASE * 2).option("strategy", strategy).connect().await.unwrap();
+        async || builder(cluster.url(), lease).option("strategy", strategy).connect().await.unwrap();
     let (locker, other) = (connect().await, connect().await);
     let forms = ["plain-#", "{#}", "a{}{#}", "{#", "}#{", "{{#}}", "{moved}#"];
     let names = (0..20).flat_map(|number| forms.map(|form| form.replace('#', &number.to_string())));
@@ -25,13 +25,13 @@ async fn locks_survive_resharding(strategy: &str) {
         keys_moved += 1;
         if keys_moved == 10 {
             // Long enough for renewals to meet a slot that is half on each node.
-            assert_busy(other.lock("plain-0").wait(LEASE / 2 + LEASE / 4).await);
+            assert_busy(other.lock("plain-0").wait(lease / 3).await);
         }
         assert!(!waiter.is_finished(), "a second holder");
     };
     cluster.move_slot(slot, from, (from + 1) % 3, midway).await;
 
-    assert_busy(other.lock("{moved}1").wait(LEASE * 2).await);
+    assert_busy(other.lock("{moved}1").wait(lease).await);
     assert!(reader.is_none_or(|reader| !reader.is_lost()));
     let token = guard.token_of("{moved}0").unwrap();
     guard.release().await.unwrap();

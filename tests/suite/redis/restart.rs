@@ -81,3 +81,13 @@ async fn a_running_claim_writes_itself_back_before_a_duplicate_can_start() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_claim_that_was_never_sent_leaves_no_work_behind() {
+    let mut deployment = Deployment::start(Strategy::Queue).await;
+    let locker = dlock_core::Locker::connect(deployment.direct_url()).await.unwrap();
+    deployment.servers[0].stop();
+    assert!(locker.health().await.is_err());
+    assert!(Records::new(&locker).unwrap().claim([1; 32], [2; 32]).await.is_err());
+    assert!(futures_util::FutureExt::now_or_never(locker.shutdown()).is_some());
+}

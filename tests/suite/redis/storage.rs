@@ -1,6 +1,10 @@
 //! What is kept in the store, and what the store must be like.
 
-use dlock_core::{LockError, Locker, backend::Shape};
+use dlock_core::{
+    LockError, Locker,
+    backend::Shape,
+    records::{Claimed, RecordState, Records},
+};
 use dlock_tests::{
     eventually,
     redis::{
@@ -10,12 +14,13 @@ use dlock_tests::{
 };
 use futures_util::{StreamExt, stream};
 
-use super::{LEASE, LONG_LEASE, assert_busy, on_every_strategy};
+use super::{LEASE, LONG_LEASE, assert_busy, assert_unavailable, on_every_strategy};
 
 on_every_strategy!(
     names_leave_a_bounded_number_of_keys,
     scripts_may_be_flushed_at_any_time,
     a_server_that_may_evict_is_refused,
+    a_full_server_still_renews,
     a_key_of_the_wrong_type_is_named_and_kept,
 );
 
@@ -65,6 +70,29 @@ async fn a_server_that_may_evict_is_refused(deployment: Deployment) {
     assert!(Locker::connect(deployment.url() + "&eviction=accept").await.is_ok());
 }
 
+async fn a_full_server_still_renews(deployment: Deployment) {
+    let _replica = Redis::replica_of(deployment.servers[0].port).await;
+    deployment.servers[0].until_replicas_online(1).await;
+    let (locker, _) = deployment.lockers(LEASE).await;
+    let (guard, reader) = (locker.lock("order").await.unwrap(), locker.lock_shared("catalog").await);
+    let claim = match Records::new(&locker) {
+        Ok(records) => Some((records.claim([1; 32], [2; 32]).await.unwrap(), records)),
+        Err(_) => None,
+    };
+    for server in &deployment.servers {
+        server.run::<()>("CONFIG SET maxmemory 1").await;
+    }
+    assert_unavailable(locker.try_lock("another").await);
+    let lost = tokio::time::timeout(LEASE * 2, guard.lost()).await.is_ok();
+    // TairString refuses every write at its limit.
+    assert_eq!(lost, deployment.strategy == Strategy::Tair);
+    assert!(!reader.is_ok_and(|reader| reader.is_lost()));
+    if let Some((Claimed::New(claim), records)) = claim {
+        claim.complete("paid".into()).await;
+        assert_eq!(records.get(&[1; 32]).await.unwrap().unwrap().state, RecordState::Done("paid".into()));
+    }
+}
+
 async fn a_key_of_the_wrong_type_is_named_and_kept(deployment: Deployment) {
     let (locker, _) = deployment.lockers(LEASE).await;
     for server in &deployment.servers {
@@ -91,7 +119,7 @@ async fn a_lock_is_a_plain_string_under_the_prefix() {
 #[tokio::test]
 async fn a_stored_lock_of_format_1_is_understood() {
     let redis = Redis::start().await;
-    let value = "0123456789abcdef0123456789abcdef|x|00000000000000aa|4242|web-1|refund|1798600000000";
+    let value = "0123456789abcdef0123456789abcdef|x|00000000000000aa|10000|4242|web-1|refund|1798600000000";
     redis.run::<()>(&format!("SET lock:order {value} PX 600000")).await;
     let locker = connect(redis.url(), LEASE).await;
     assert_busy(locker.try_lock("order").await);

@@ -118,9 +118,10 @@ impl Lock {
     }
 
     pub(super) fn revoke(&mut self, owner: Owner) {
-        if let Some(holding) = self.holders.get_mut(&owner) {
-            holding.revoked = true;
-        }
+        let Some(holding) = self.holders.get(&owner) else { return };
+        let left = holding.expires.saturating_duration_since(Instant::now());
+        self.renew(owner, left.min(holding.request.lease));
+        self.holders.entry(owner).and_modify(|holding| holding.revoked = true);
     }
 
     pub(super) fn describe(&self, key: &str) -> Option<LockInfo> {

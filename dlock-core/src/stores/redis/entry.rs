@@ -1,21 +1,22 @@
-//! The text that stands for a request in the store: `owner|shape|inbox|process|host|label`.
+//! The text that stands for a request in the store: `owner|shape|inbox|lease|process|host|label`.
 //!
 //! A lock's value is its holder's entry, `|`, the time of the grant in epoch milliseconds, and `!`
 //! once it is revoked. The shape is `x`, `s`, or `p` and a count. Redlock adds `.attempt` to the owner.
 
 use std::{fmt::Display, io::Write, time::Duration};
 
+use super::client::millis;
 use crate::{
     Holder, LockInfo,
     backend::{Identity, Owner, Request, Shape},
 };
 
 pub(super) fn write(text: &mut Vec<u8>, owner: impl Display, request: &Request, inbox: &str) {
-    let identity = &request.identity;
+    let (lease, identity) = (millis(request.lease), &request.identity);
     _ = match request.shape {
-        Shape::Exclusive => write!(text, "{owner}|x|{inbox}|{identity}"),
-        Shape::Shared => write!(text, "{owner}|s|{inbox}|{identity}"),
-        Shape::Permits(count) => write!(text, "{owner}|p{count}|{inbox}|{identity}"),
+        Shape::Exclusive => write!(text, "{owner}|x|{inbox}|{lease}|{identity}"),
+        Shape::Shared => write!(text, "{owner}|s|{inbox}|{lease}|{identity}"),
+        Shape::Permits(count) => write!(text, "{owner}|p{count}|{inbox}|{lease}|{identity}"),
     };
 }
 
@@ -27,14 +28,19 @@ pub(crate) fn plain(owner: impl Display, request: &Request) -> Vec<u8> {
 }
 
 pub(super) fn parse(entry: &str) -> Option<(Owner, Shape, Identity)> {
-    let mut fields = entry.splitn(4, '|');
+    let mut fields = entry.splitn(5, '|');
     let owner = Owner(u128::from_str_radix(fields.next()?.get(..32)?, 16).ok()?);
     let shape = match fields.next()? {
         "x" => Shape::Exclusive,
         "s" => Shape::Shared,
         permits => Shape::Permits(permits.strip_prefix('p')?.parse().ok()?),
     };
-    Some((owner, shape, Identity::parse(fields.nth(1)?)?))
+    Some((owner, shape, Identity::parse(fields.nth(2)?)?))
+}
+
+/// The lease in milliseconds that a value's holder asked for.
+pub(crate) fn lease(value: &[u8]) -> Option<u64> {
+    str::from_utf8(value).ok()?.split('|').nth(3)?.parse().ok()
 }
 
 /// `ttl` is in milliseconds, and negative for none. Another client's value gives a nameless holder.

@@ -10,7 +10,12 @@ local operation, entry = ARGV[1], ARGV[2]
 local value = redis.call('GET', KEYS[1])
 
 if operation == 'acquire' then
-  if value and not starts(value, entry) then return 0 end
+  if value and not starts(value, entry) then
+    -- Redlock: an earlier attempt of the same owner gives way, in case its undoing was lost.
+    local owner, attempt = string.match(entry, '^(%x+%.)(%d+)')
+    local earlier = owner and starts(value, owner) and string.match(value, '%.(%d+)')
+    if not earlier or tonumber(earlier) > tonumber(attempt) then return 0 end
+  end
   local now = micros()
   local token = math.max((tonumber(redis.call('GET', KEYS[2])) or 0) + 1, now, tonumber(ARGV[4]))
   redis.call('SET', KEYS[2], digits(token), 'PX', COUNTER_TTL)
@@ -31,7 +36,7 @@ elseif value then
   if owner == 'foreign' then
     redis.call('DEL', KEYS[1])
   elseif owner and not revoked(value) then
-    redis.call('APPEND', KEYS[1], '!')
+    redis.call('SET', KEYS[1], value .. '!', 'PX', left_once_revoked(value, redis.call('PTTL', KEYS[1])))
   end
 end
 return 1

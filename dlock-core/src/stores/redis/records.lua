@@ -25,15 +25,12 @@ if operation == 'claim' or operation == 'get' then
   local abandoned = ARGV[5] == '1' and shares(34) and left <= (tonumber(string.sub(value, 67)) or -2)
   if not (ours or abandoned) then return {value, left} end
   redis.call('SET', KEYS[1], claim, 'PX', ttl)
-elseif operation == 'done' then
-  if value and not ours then return value == ARGV[4] and 1 or 0 end
-  redis.call('SET', KEYS[1], ARGV[4], 'PX', ttl)
-elseif operation == 'free' then
-  if value and not ours then return 0 end
-  redis.call('DEL', KEYS[1])
-elseif ours or (not value and ARGV[4] == '1') then
-  redis.call('SET', KEYS[1], claim, 'PX', ttl)
-else
-  return 0
+  return 1
 end
+
+if value and not ours then return operation == 'done' and value == ARGV[4] and 1 or 0 end
+if not value and operation ~= 'done' and operation ~= 'free' and ARGV[4] ~= '1' then return 0 end
+-- A full server lets a script write once it has begun with a write that takes no memory.
+redis.call('DEL', KEYS[1])
+if operation ~= 'free' then redis.call('SET', KEYS[1], operation == 'done' and ARGV[4] or claim, 'PX', ttl) end
 return 1

@@ -41,6 +41,10 @@ impl RedisRecords {
 }
 
 impl RecordStore for RedisRecords {
+    fn reach(&self, key: &Digest) -> Result<(), LockError> {
+        self.0.session(|| self.0.keys().record(key)).map(drop)
+    }
+
     fn claim<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, Option<Record>> {
         Box::pin(async move {
             // After a loss of data, running claims get a lease in which to write themselves back.

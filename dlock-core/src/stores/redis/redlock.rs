@@ -67,7 +67,7 @@ impl Redlock {
                 return Ok(Some(Grant { token, sent, lease: request.lease }));
             }
         }
-        let mut releases = self.release_everywhere(request, &ours);
+        let mut releases = self.release_everywhere(request, &ours, true);
         for (index, _) in &votes.yes {
             _ = (&mut releases[*index]).await;
         }
@@ -75,11 +75,16 @@ impl Redlock {
     }
 
     /// In tasks, so that a slow member is released too though nobody waits for it.
-    fn release_everywhere(&self, request: &Request, ours: &str) -> Vec<JoinHandle<Result<(), LockError>>> {
+    fn release_everywhere(
+        &self,
+        request: &Request,
+        ours: &str,
+        insist: bool,
+    ) -> Vec<JoinHandle<Result<(), LockError>>> {
         let release = |member: &Client| {
             let (member, name, ours) = (member.clone(), request.key.clone(), ours.to_owned());
-            // A member that is down now is not waited for: what it has runs out within a lease.
-            let patience = if member.is_connected() { request.timeout } else { Duration::ZERO };
+            // Core retries a release that misses the majority, but not the undoing of an attempt.
+            let patience = if insist || member.is_connected() { request.timeout } else { Duration::ZERO };
             tokio::spawn(
                 async move { retry("release", patience, || RECIPE.release(&member, &name, &ours)).await },
             )
@@ -128,7 +133,7 @@ impl Backend for Redlock {
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
         self.winners.lock().remove(&request.owner);
-        let releases = self.release_everywhere(request, &request.owner.to_string());
+        let releases = self.release_everywhere(request, &request.owner.to_string(), false);
         let asks =
             releases.into_iter().map(|task| async { task.await.map_err(LockError::unavailable)?.map(Some) });
         Box::pin(vote(asks, None).map(Votes::carried))

@@ -10,7 +10,10 @@ local stored = redis.call('GET', KEYS[1])
 local expiry = stored and tonumber(stored)
 -- As milliseconds this would be before 1974, so its writer meant seconds.
 if expiry and expiry < 1e11 then expiry = expiry * 1000 end
-local held = stored and not (expiry and expiry < now_ms)
+-- The recipe sets no time to live, so a key with one is held whatever number it holds.
+local left = redis.call('PTTL', KEYS[1])
+if left < 0 and expiry then left = expiry - now_ms end
+local held = stored and not (expiry and left < 0)
 
 -- Once anyone else has written the lock, the helper no longer speaks for it.
 local written, value = string.match(redis.call('GET', KEYS[2]) or '', '^(%d+) (.*)$')
@@ -30,11 +33,13 @@ if operation == 'acquire' then
   return token
 elseif operation == 'renew' then
   if not starts(value, entry) or revoked(value) then return 0 end
+  -- A full server lets a script write once it has begun with a write that takes no memory.
+  redis.call('DEL', KEYS[2])
   write(value, ARGV[3])
 elseif operation == 'release' then
   if starts(value, entry) then redis.call('DEL', KEYS[1], KEYS[2]) end
 elseif operation == 'inspect' then
-  return {now_ms, false, {held and {value or stored, expiry and expiry - now_ms or -1} or nil}}
+  return {now_ms, false, {held and {value or stored, left} or nil}}
 elseif held then
   if starts(stored, 'shared|') or not owner_among(stored, 'foreign') then
     return redis.error_reply('ERR another strategy holds this key; force it with that strategy')
@@ -43,7 +48,7 @@ elseif held then
   if owner == 'foreign' then
     redis.call('DEL', KEYS[1])
   elseif owner and not revoked(value) then
-    redis.call('APPEND', KEYS[2], '!')
+    write(value .. '!', left_once_revoked(value, left))
   end
 end
 return 1

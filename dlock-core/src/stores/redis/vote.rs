@@ -12,6 +12,7 @@ pub(super) struct Votes<T> {
     pub(super) yes: Vec<(usize, T)>,
     no: usize,
     error: Option<LockError>,
+    pauses: Vec<Duration>,
     members: usize,
 }
 
@@ -32,11 +33,13 @@ impl<T> Votes<T> {
         self.yes.len() + self.no >= self.majority()
     }
 
+    /// It is a pause only if the paused members alone rule out a majority.
     pub(super) fn failure(self) -> LockError {
+        let soonest = self.pauses.iter().min().filter(|_| self.pauses.len() > self.members - self.majority());
         match self.error.unwrap_or_else(LockError::no_answer) {
-            LockError::Unavailable { reason, retry_after } => LockError::Unavailable {
+            LockError::Unavailable { reason, .. } => LockError::Unavailable {
                 reason: format!("no majority of the servers agrees: {reason}"),
-                retry_after,
+                retry_after: soonest.copied(),
             },
             error => error,
         }
@@ -53,7 +56,7 @@ pub(super) async fn vote<T, F>(asks: impl ExactSizeIterator<Item = F>, grace: Op
 where
     F: Future<Output = Result<Option<T>, LockError>>,
 {
-    let mut votes = Votes { yes: Vec::new(), no: 0, error: None, members: asks.len() };
+    let mut votes = Votes { yes: Vec::new(), no: 0, error: None, pauses: Vec::new(), members: asks.len() };
     let mut pending: FuturesUnordered<_> =
         asks.enumerate().map(|(index, ask)| ask.map(move |vote| (index, vote))).collect();
     let mut give_up = None;
@@ -64,9 +67,12 @@ where
         match vote {
             Ok(Some(value)) => votes.yes.push((index, value)),
             Ok(None) => votes.no += 1,
-            // A pause says when to come back, which makes it the most useful error.
-            Err(_) if matches!(votes.error, Some(LockError::Unavailable { retry_after: Some(_), .. })) => {}
-            Err(error) => votes.error = Some(error),
+            Err(error) => {
+                if let LockError::Unavailable { retry_after, .. } = error {
+                    votes.pauses.extend(retry_after);
+                }
+                votes.error = Some(error);
+            }
         }
         give_up = give_up.or(grace.filter(|_| votes.is_quorate()).map(|grace| Instant::now() + grace));
     }

@@ -218,7 +218,8 @@ impl Backend for Versioned {
                 _ if !owners.contains(&holder.owner) => Ok(()),
                 _ if holder.owner.is_none() => cell.delete(version).await.map(drop),
                 Some(left) if !value.ends_with(REVOKED) => {
-                    cell.swap(&[&value, REVOKED].concat(), version, millis(left) + 1).await.map(drop)
+                    let ttl = (millis(left) + 1).min(entry::lease(&value).unwrap_or(u64::MAX));
+                    cell.swap(&[&value, REVOKED].concat(), version, ttl).await.map(drop)
                 }
                 _ => Ok(()),
             }

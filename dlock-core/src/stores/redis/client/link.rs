@@ -4,10 +4,13 @@ use std::{pin::pin, time::Duration};
 
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, ServerError, Value, aio::MultiplexedConnection};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::LockError;
+
+/// Silence is counted in several sleeps, so that a stall of our own runtime is not blamed on the server.
+const LAPS: u32 = 4;
 
 pub(crate) struct Link {
     connection: MultiplexedConnection,
@@ -69,7 +72,7 @@ impl Link {
     /// A slow reply behind a long backlog is not silence, so any reply on the connection counts.
     async fn watch<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> Result<T, LockError> {
         let mut reply = pin!(reply);
-        let mut since = Instant::now();
+        let (mut since, mut silent_laps) = (Instant::now(), 0);
         let reason = loop {
             tokio::select! {
                 biased;
@@ -81,9 +84,10 @@ impl Link {
                     }
                     Err(error) => break error.to_string(),
                 },
-                () = sleep_until(since + self.patience) => match self.last_heard() {
-                    heard if heard > since => since = heard,
-                    _ => break "it stopped answering".into(),
+                () = sleep(self.patience / LAPS) => match self.last_heard() {
+                    heard if heard > since => (since, silent_laps) = (heard, 0),
+                    _ if silent_laps + 1 == LAPS => break "it stopped answering".into(),
+                    _ => silent_laps += 1,
                 },
             }
         };

@@ -154,7 +154,7 @@ impl Client {
     }
 
     #[cfg_attr(not(feature = "cluster"), allow(unused_variables))]
-    fn session<K: AsRef<[u8]>>(&self, key: impl FnOnce() -> K) -> Result<Arc<Session>, LockError> {
+    pub(super) fn session<K: AsRef<[u8]>>(&self, key: impl FnOnce() -> K) -> Result<Arc<Session>, LockError> {
         match &self.route {
             Route::One(node) => node.session(),
             #[cfg(feature = "cluster")]

@@ -19,6 +19,9 @@ use super::{
 };
 use crate::LockError;
 
+/// The `DEL` gets the `SET` past a server that is full, where held locks must still be renewed.
+const MARK: &str = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '', 'PX', 1)";
+
 #[derive(Default)]
 pub(super) struct Replicas {
     /// How many must acknowledge.
@@ -132,7 +135,7 @@ impl Rounds<'_> {
             commands.cmd("ASKING");
         }
         let marker = self.config.keys.helper(self.locator.any_slot(), "replicated", "");
-        commands.cmd("SET").arg(marker).arg("").arg("PX").arg(1);
+        commands.cmd("EVAL").arg(MARK).arg(1).arg(marker);
         let longest = (self.config.patience() / 2).min(self.config.lease / 8);
         commands.cmd("WAIT").arg(wanted).arg(millis(longest));
         let replies = link.send_all(&commands).await?;

@@ -8,72 +8,62 @@
 --   t  try, w  wait in line               a token, 0 if held, minus the holders' count of permits if
 --   T, W  the same, shared or counted       it differs, or {place, mark, ms until a lease ends}
 --   c  check on a waiter                  1 it holds, 0 it is not in line, or {place, mark, ms}
+local KEYS, ARGV, call, find, byte = KEYS, ARGV, redis.call, string.find, string.byte
 local letters, lease = ARGV[1], ARGV[2]
 local count = #letters
 if count == 0 then return {} end
 inbox_prefix = ARGV[4]
 
-local values = redis.call('MGET', unpack(KEYS, 1, count + 1))
-local first_token = math.max(tonumber(values[1]) or 0, ARGV[3] - 1)
+-- Only renewals and releases need their values, and they come first.
+local ending = find(letters, '[^nr]') or count + 1
+local values = call('MGET', unpack(KEYS, 1, ending))
+local first_token = tonumber(values[1]) or 0
+local floor = ARGV[3] - 1
+if floor > first_token then first_token = floor end
 last_token = first_token
 
 -- Settled before anything changes, so that a lock which a hand-over touches never takes the fast path.
 local has_line = {}
-if redis.call('EXISTS', unpack(KEYS, count + 2, 2 * count + 1)) > 0 then
+if call('EXISTS', unpack(KEYS, count + 2, 2 * count + 1)) > 0 then
   for index = 1, count do
-    has_line[index] = count == 1 or redis.call('EXISTS', KEYS[1 + count + index]) == 1
+    has_line[index] = count == 1 or call('EXISTS', KEYS[1 + count + index]) == 1
   end
 end
 
-local function run(operation, index, ...)
-  return operation(load(open(KEYS[1 + index], KEYS[1 + count + index])), ...)
-end
-
 -- One key of the wrong type must not fail its neighbours.
-local function slowly(...)
-  local succeeded, reply = pcall(run, ...)
+local run
+local function slowly(name, index, ...)
+  run = run or slow_path()
+  local succeeded, reply = pcall(run, name, KEYS[1 + index], KEYS[1 + count + index], ...)
   if succeeded then return reply end
   return redis.error_reply(type(reply) == 'table' and reply.err or reply)
 end
 
-local RENEW, RELEASE, TRY, WAIT, CHECK, WAIT_SHARED = string.byte('nrtwcW', 1, 6)
-local replies, freed, since = {}, {}, nil
-
-local function free()
-  redis.call('DEL', unpack(freed))
-  freed = {}
-end
-
-for index = 1, count do
-  local letter, entry, key = string.byte(letters, index), ARGV[4 + index], KEYS[1 + index]
-  local reply
-  if letter == RELEASE then
-    if not has_line[index] and starts(values[1 + index], entry) then
-      freed[#freed + 1] = key
-      reply = 1
-    else
-      reply = slowly(release, index, entry)
-    end
-  elseif letter == RENEW then
-    local length, value = string.match(entry, '^%d+'), values[1 + index]
+local RENEW, TRY, WAIT, CHECK, WAIT_SHARED = byte('ntwcW', 1, 5)
+local replies, freed, freed_count = {}, {}, 0
+for index = 1, ending - 1 do
+  local entry, value = ARGV[4 + index], values[1 + index]
+  if byte(letters, index) == RENEW then
+    local length = string.match(entry, '^%d+')
     entry = string.sub(entry, #length + 2)
-    if starts(value, entry) and not revoked(value) then
-      reply = redis.call('PEXPIRE', key, length)
-    else
-      reply = slowly(renew, index, entry, length)
-    end
+    replies[index] = starts(value, entry) and not revoked(value) and call('PEXPIRE', KEYS[1 + index], length)
+      or slowly('renew', index, entry, length)
+  elseif value and not has_line[index] and find(value, entry, 1, true) == 1 then
+    freed_count = freed_count + 1
+    freed[freed_count], replies[index] = KEYS[1 + index], 1
   else
-    if freed[1] then free() end
-    if (letter == WAIT or letter == TRY) and not has_line[index] then
-      since = since or '|' .. digits(clock())
-      reply = redis.call('SET', key, entry .. since, 'NX', 'PX', lease) and next_token()
-    end
-    reply = reply or slowly(letter == CHECK and check or acquire, index, entry, lease,
-      letter == WAIT or letter == WAIT_SHARED)
+    replies[index] = slowly('release', index, entry)
   end
-  replies[index] = reply
+end
+if freed_count > 0 then call('DEL', unpack(freed)) end
+
+local since = ending <= count and '|' .. digits(clock())
+for index = ending, count do
+  local letter, entry = byte(letters, index), ARGV[4 + index]
+  replies[index] = (letter == WAIT or letter == TRY) and not has_line[index]
+    and call('SET', KEYS[1 + index], entry .. since, 'NX', 'PX', lease) and next_token()
+    or slowly(letter == CHECK and 'check' or 'acquire', index, entry, letter == WAIT or letter == WAIT_SHARED)
 end
 
-if freed[1] then free() end
-if last_token > first_token then redis.call('SET', KEYS[1], digits(last_token), 'PX', COUNTER_TTL) end
+if last_token > first_token then call('SET', KEYS[1], digits(last_token), 'PX', COUNTER_TTL) end
 return replies

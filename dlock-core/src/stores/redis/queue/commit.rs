@@ -1,87 +1,58 @@
 //! Group commit: whatever operations are queued go to the server as one script, with no timer.
 //!
 //! A script's start and each command in it cost far more than an argument does, so a batch takes
-//! its tokens in a block and does its releases with one `DEL`. A lone operation goes out at once.
+//! its tokens in a block and does its releases with one `DEL`. A lone operation is sent by its own
+//! caller, since a hop through another task would cost it as much as the round trip.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use redis::{Cmd, Value};
-use tokio::sync::{mpsc, oneshot};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
 
-use super::super::{
-    client::{Client, Reply, Script, Session, millis},
-    entry,
+use super::{
+    super::client::{Client, Reply},
+    batch::{Batches, Operation, Queued},
 };
-use crate::{
-    LockError,
-    backend::{Request, Shape},
-};
+use crate::{LockError, backend::Request};
 
-static SCRIPT: Script = Script::new(concat!(
-    include_str!("../common.lua"),
-    include_str!("lock.lua"),
-    include_str!("operations.lua"),
-    include_str!("batch.lua"),
-));
+/// Small enough that, under load, the server works on one batch while the callers of another run.
+const MAX_BATCH: usize = 64;
+const MAX_IN_FLIGHT: usize = 4;
 
-/// Keeps one script well under a millisecond or two.
-const MAX_BATCH: usize = 256;
-/// The server works on one batch while the next is being read or written.
-const MAX_IN_FLIGHT: usize = 2;
+pub(super) struct Committer(Arc<Shared>);
 
-#[derive(Clone, Copy)]
-pub(super) enum Operation {
-    Renew(Duration),
-    Release,
-    Acquire,
-    Check,
+struct Shared {
+    batches: Batches,
+    max_batch: usize,
+    max_in_flight: usize,
+    state: Mutex<State>,
+    work: Notify,
 }
 
-struct Queued {
-    operation: Operation,
-    request: Arc<Request>,
-    reply: oneshot::Sender<Result<Reply, LockError>>,
-}
-
-impl Queued {
-    /// The script reads all values first, so nothing may be granted before a renewal or release is judged.
-    fn rank(&self) -> u8 {
-        match self.operation {
-            Operation::Renew(_) => 0,
-            Operation::Release => 1,
-            Operation::Acquire | Operation::Check => 2,
-        }
-    }
-
-    /// An acquire whose caller has left must not be sent: its release may have gone ahead.
-    fn is_wanted(&self) -> bool {
-        matches!(self.operation, Operation::Release) || !self.reply.is_closed()
-    }
-
-    fn letter(&self) -> u8 {
-        match (self.operation, self.request.shape, self.request.waits()) {
-            (Operation::Renew(_), ..) => b'n',
-            (Operation::Release, ..) => b'r',
-            (Operation::Check, ..) => b'c',
-            (Operation::Acquire, Shape::Exclusive, false) => b't',
-            (Operation::Acquire, Shape::Exclusive, true) => b'w',
-            (Operation::Acquire, _, false) => b'T',
-            (Operation::Acquire, _, true) => b'W',
-        }
-    }
-}
-
-pub(super) struct Committer {
-    queue: mpsc::UnboundedSender<Queued>,
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Queued>,
+    /// How many operations have ever been queued.
+    submitted: u64,
+    in_flight: usize,
+    closed: bool,
 }
 
 impl Committer {
     /// Its task ends once this is dropped and the queue is empty.
     pub(super) fn start(client: Client, inbox: String) -> Self {
-        let (queue, queued) = mpsc::unbounded_channel();
-        tokio::spawn(Batches { client, inbox }.run(queued));
-        Self { queue }
+        // A script on a cluster is bound to one slot, so there each operation is pipelined alone.
+        let tune = |n: &str, d: usize| std::env::var(n).map_or(d, |v| v.parse().unwrap());
+        let (max_batch, max_in_flight) = if client.keys().is_clustered() {
+            (1, usize::MAX)
+        } else {
+            (tune("MB", MAX_BATCH), tune("MF", MAX_IN_FLIGHT))
+        };
+        let (batches, state, work) = (Batches { client, inbox }, Mutex::default(), Notify::new());
+        let shared = Arc::new(Shared { batches, max_batch, max_in_flight, state, work });
+        tokio::spawn(shared.clone().run());
+        Self(shared)
     }
 
     /// The operation takes its place before this returns.
@@ -91,83 +62,85 @@ impl Committer {
         request: &Arc<Request>,
     ) -> impl Future<Output = Result<Reply, LockError>> + use<> {
         let (reply, answer) = oneshot::channel();
-        _ = self.queue.send(Queued { operation, request: request.clone(), reply });
-        async { answer.await.unwrap_or_else(|_| Err(LockError::unavailable("the runtime has stopped"))) }
+        let mut state = self.0.state.lock();
+        state.queue.push_back(Queued { operation, request: request.clone(), reply });
+        state.submitted += 1;
+        let (is_alone, number) = (state.queue.len() == 1 && state.in_flight == 0, state.submitted);
+        // The task takes all that is queued, so only the first of a crowd need wake it.
+        let wakes = !is_alone && state.queue.len() <= 2 && state.in_flight < self.0.max_in_flight;
+        drop(state);
+        if wakes {
+            self.0.work.notify_one();
+        }
+        let lone = is_alone.then(|| Lone { shared: self.0.clone(), number, is_in_flight: false });
+        async move {
+            if let Some(lone) = lone {
+                Box::pin(lone.commit()).await;
+            }
+            answer.await.unwrap_or_else(|_| Err(LockError::unavailable("the runtime has stopped")))
+        }
     }
 }
 
-struct Batches {
-    client: Client,
-    inbox: String,
+impl Drop for Committer {
+    fn drop(&mut self) {
+        self.0.state.lock().closed = true;
+        self.0.work.notify_one();
+    }
 }
 
-impl Batches {
-    async fn run(self, mut queued: mpsc::UnboundedReceiver<Queued>) {
-        // A script on a cluster is bound to one slot, so there each operation is pipelined alone.
-        let (max_batch, max_in_flight) =
-            if self.client.keys().is_clustered() { (1, usize::MAX) } else { (MAX_BATCH, MAX_IN_FLIGHT) };
+/// An operation that found the queue idle. If it is not sent by its caller, the task is woken for it.
+struct Lone {
+    shared: Arc<Shared>,
+    number: u64,
+    is_in_flight: bool,
+}
+
+impl Lone {
+    async fn commit(mut self) {
+        let batch = {
+            let mut state = self.shared.state.lock();
+            if state.submitted != self.number || state.queue.len() != 1 {
+                return;
+            }
+            state.in_flight += 1;
+            state.queue.drain(..).collect()
+        };
+        self.is_in_flight = true;
+        self.shared.batches.commit(batch).await;
+    }
+}
+
+impl Drop for Lone {
+    fn drop(&mut self) {
+        let mut state = self.shared.state.lock();
+        state.in_flight -= usize::from(self.is_in_flight);
+        if !state.queue.is_empty() {
+            self.shared.work.notify_one();
+        }
+    }
+}
+
+impl Shared {
+    async fn run(self: Arc<Self>) {
         let mut in_flight = FuturesUnordered::new();
-        let mut batch = Vec::new();
         loop {
+            {
+                let mut state = self.state.lock();
+                while !state.queue.is_empty() && state.in_flight < self.max_in_flight {
+                    let size = state.queue.len().min(self.max_batch);
+                    in_flight.push(self.batches.commit(state.queue.drain(..size).collect()));
+                    state.in_flight += 1;
+                }
+                if state.closed && state.queue.is_empty() && in_flight.is_empty() {
+                    return;
+                }
+            }
             tokio::select! {
                 biased;
-                Some(()) = in_flight.next() => {}
-                1.. = queued.recv_many(&mut batch, max_batch), if in_flight.len() < max_in_flight => {
-                    in_flight.push(self.commit(std::mem::take(&mut batch)));
-                }
-                else => return,
+                Some(()) = in_flight.next() => self.state.lock().in_flight -= 1,
+                () = self.work.notified() => {}
             }
-        }
-    }
-
-    async fn commit(&self, mut batch: Vec<Queued>) {
-        batch.sort_by_key(Queued::rank);
-        let route = self.client.keys().lock(&batch[0].request.key);
-        let slot = self.client.keys().cluster_slot(&batch[0].request.key);
-        let arguments = |_: &Session, command: &mut Cmd| {
-            batch.retain(Queued::is_wanted);
-            self.encode(&batch, slot, command);
-        };
-        match self.client.eval(&SCRIPT, &route, arguments).await {
-            Ok(Reply { value, sent, session }) => {
-                let values = if let Value::Array(values) = value { values } else { Vec::new() };
-                for (queued, value) in batch.into_iter().zip(values) {
-                    _ = queued.reply.send(Ok(Reply { value, sent, session: session.clone() }));
-                }
-            }
-            Err(error) => batch.into_iter().for_each(|queued| _ = queued.reply.send(Err(error.clone()))),
-        }
-    }
-
-    fn encode(&self, batch: &[Queued], slot: Option<u16>, command: &mut Cmd) {
-        let keys = self.client.keys();
-        let text = &mut Vec::with_capacity(160);
-        let mut argument = |command: &mut Cmd, write: &dyn Fn(&mut Vec<u8>)| {
-            text.clear();
-            write(text);
-            command.arg(text.as_slice());
-        };
-        let more_keys =
-            batch.first().map(|first| super::declared_keys(keys, &first.request.key)).unwrap_or_default();
-        command.arg(1 + 2 * batch.len() + more_keys.len());
-        argument(command, &|text| keys.write_helper(text, slot, "token", ""));
-        for Queued { request, .. } in batch {
-            argument(command, &|text| keys.write_lock(text, &request.key));
-        }
-        for Queued { request, .. } in batch {
-            argument(command, &|text| keys.write_helper(text, slot, "line:", &request.key));
-        }
-        command.arg(more_keys);
-        argument(command, &|text| text.extend(batch.iter().map(Queued::letter)));
-        command.arg(millis(self.client.config().lease)).arg(self.client.token_floor());
-        argument(command, &|text| keys.write_helper(text, None, "inbox:", ""));
-        for Queued { operation, request, .. } in batch {
-            argument(command, &|text| {
-                if let Operation::Renew(lease) = operation {
-                    _ = write!(text, "{} ", millis(*lease));
-                }
-                entry::write(text, request.owner, request, &self.inbox);
-            });
         }
     }
 }

@@ -13,7 +13,7 @@ use super::{
         client::{Dialer, Session, read},
         entry,
     },
-    commit::Operation,
+    batch::Operation,
     line::{Lines, Offer},
 };
 use crate::{LockError, backend::Request, retry::Pauses};
@@ -104,6 +104,7 @@ impl Inbox<'_> {
             let (key, identity, started) = (key.to_owned(), Arc::new(identity), Instant::now());
             let (lease, timeout) = (config.lease, config.timeout);
             let orphan = Request { key, owner, shape, lease, identity, started, deadline: None, timeout };
+            // Dropping the answer does not recall a release.
             drop(self.lines.committer.submit(Operation::Release, &Arc::new(orphan)));
         }
     }

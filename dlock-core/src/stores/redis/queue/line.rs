@@ -20,7 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     super::client::{Client, Reply, Session},
-    commit::{Committer, Operation},
+    batch::Operation,
+    commit::Committer,
 };
 use crate::{
     LockError,

@@ -1,33 +1,16 @@
 -- One lock with its line of waiters, for the cases that the fast path in batch.lua leaves.
 --   lock.key      string: an exclusive holder's value, or `shared|<shape>` while others hold it
 --   lock.line     sorted set: waiting entries, by arrival
---   lock.present  hash: inbox -> `until lease`, for each process that has waiters here
+--   lock.present  hash: inbox -> until when it counts as alive, for each process that has waiters here
 --   lock.holders  sorted set: shared holders' entries, by expiry
 --   lock.since    hash: shared holder's entry -> time of the grant, and `!` once revoked
 
 -- A process that has not checked on its waiters for this long, or for its lease, has lost them.
 local PRESENCE = 3000
 
-local now, last_token, inbox_prefix
-
-local function clock()
-  now = now or micros()
-  return math.floor(now / 1000)
-end
-
-local function next_token()
-  clock()
-  last_token = math.max(last_token + 1, now)
-  return last_token
-end
-
 local function open(key, line)
   return {key = key, line = line, present = line .. '\255present',
     holders = line .. '\255holders', since = line .. '\255since'}
-end
-
-local function shape_and_inbox(entry)
-  return string.match(entry, '^[^|]*|([^|]*)|([^|]*)|')
 end
 
 local function shared_shape(value)
@@ -86,12 +69,14 @@ end
 
 local function extend(lock, entry, lease)
   if not shared_shape(lock.value) then return redis.call('PEXPIRE', lock.key, lease) end
+  -- A full server lets a script write once it has begun with a write that takes no memory.
+  redis.call('ZREM', lock.holders, entry)
   redis.call('ZADD', lock.holders, clock() + lease, entry)
   fit_to_holders(lock)
 end
 
-local function grant(lock, entry, lease)
-  local shape = shape_and_inbox(entry)
+local function grant(lock, entry)
+  local shape, _, lease = shape_inbox_lease(entry)
   if shape == 'x' then
     lock.value = entry .. '|' .. digits(clock())
     redis.call('SET', lock.key, lock.value, 'PX', lease)
@@ -107,9 +92,9 @@ local function grant(lock, entry, lease)
   return next_token()
 end
 
-local function show_presence(lock, entry, lease)
-  local _, inbox = shape_and_inbox(entry)
-  redis.call('HSET', lock.present, inbox, digits(clock() + math.min(lease, PRESENCE)) .. ' ' .. lease)
+local function show_presence(lock, entry)
+  local _, inbox, lease = shape_inbox_lease(entry)
+  redis.call('HSET', lock.present, inbox, clock() + math.min(lease, PRESENCE))
   redis.call('PEXPIRE', lock.present, PRESENCE)
   redis.call('PEXPIRE', lock.line, PRESENCE)
 end
@@ -121,11 +106,10 @@ local function hand_over(lock, asker)
   while not lock.value or shared_shape(lock.value) do
     local entry = redis.call('ZRANGE', lock.line, 0, 0)[1]
     if not entry then break end
-    local shape, inbox = shape_and_inbox(entry)
-    local present_until, lease = string.match(redis.call('HGET', lock.present, inbox) or '', '(%d+) (%d+)')
-    if present_until and tonumber(present_until) >= clock() then
+    local shape, inbox = shape_inbox_lease(entry)
+    if (tonumber(redis.call('HGET', lock.present, inbox)) or 0) >= clock() then
       if not has_room(lock, shape) then break end
-      local token = grant(lock, entry, lease)
+      local token = grant(lock, entry)
       if entry == asker then
         askers_token = token
       else

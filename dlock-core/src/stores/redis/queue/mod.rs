@@ -1,6 +1,7 @@
 //! The `queue` strategy: waiters stand in a line in the store, and a release hands the lock to
 //! the first of them with a message to its process alone.
 
+mod batch;
 mod commit;
 mod inbox;
 mod line;
@@ -12,11 +13,7 @@ use redis::{Cmd, ToRedisArgs};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{
-    commit::{Committer, Operation},
-    line::Lines,
-    waiter::Waiter,
-};
+use self::{batch::Operation, commit::Committer, line::Lines, waiter::Waiter};
 use super::{
     client::{Client, Dialer, Reply, Script},
     entry,
@@ -33,6 +30,7 @@ use crate::{
 
 static OPERATE: Script = Script::new(concat!(
     include_str!("../common.lua"),
+    include_str!("tokens.lua"),
     include_str!("lock.lua"),
     include_str!("operate.lua")
 ));

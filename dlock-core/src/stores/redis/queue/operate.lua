@@ -22,13 +22,14 @@ for _, holder in ipairs(holders) do
   if owner == 'foreign' then
     redis.call('DEL', lock.key)
   elseif owner and not revoked(value) then
+    local entry, since = string.match(value, '^(.*)|(%d+)$')
+    extend(lock, entry, left_once_revoked(value, holder[2]))
     if shared_shape(lock.value) then
-      local entry, since = string.match(value, '^(.*)|(%d+)$')
       redis.call('HSET', lock.since, entry, since .. '!')
     else
       redis.call('APPEND', lock.key, '!')
     end
-    tell(select(2, shape_and_inbox(value)), 'revoked')
+    tell(select(2, shape_inbox_lease(value)), 'revoked')
   end
 end
 return 1

@@ -1,31 +1,31 @@
 -- What a request can do to a loaded lock. batch.lua lists the replies.
 
-local function acquire(lock, entry, lease, waits)
+local function acquire(lock, entry, waits)
   -- The request was sent before, or was handed the lock while it waited.
-  if holding(lock, entry) then return grant(lock, entry, lease) end
-  local ours, theirs = shape_and_inbox(entry), shared_shape(lock.value)
+  if holding(lock, entry) then return grant(lock, entry) end
+  local ours, theirs = shape_inbox_lease(entry), shared_shape(lock.value)
   if theirs and theirs ~= ours and starts(theirs, 'p') and starts(ours, 'p') then
     return -string.sub(theirs, 2)
   end
   if not waits then
     hand_over(lock)
-    return redis.call('EXISTS', lock.line) == 0 and has_room(lock, ours) and grant(lock, entry, lease) or 0
+    return redis.call('EXISTS', lock.line) == 0 and has_room(lock, ours) and grant(lock, entry) or 0
   end
   local place = tonumber(redis.call('ZSCORE', lock.line, entry))
   if not place then
     place = next_token()
     redis.call('ZADD', lock.line, digits(place), entry)
   end
-  show_presence(lock, entry, lease)
+  show_presence(lock, entry)
   return hand_over(lock, entry) or still_waiting(lock, place)
 end
 
 -- Never joins the line, so it is harmless after the entry has left it.
-local function check(lock, entry, lease)
+local function check(lock, entry)
   if holding(lock, entry) then return 1 end
   local place = tonumber(redis.call('ZSCORE', lock.line, entry))
   if not place then return 0 end
-  show_presence(lock, entry, lease)
+  show_presence(lock, entry)
   return hand_over(lock, entry) and 1 or still_waiting(lock, place)
 end
 
@@ -49,3 +49,7 @@ local function release(lock, entry)
   return 1
 end
 
+local operations = {acquire = acquire, check = check, renew = renew, release = release}
+return function(name, key, line, ...)
+  return operations[name](load(open(key, line)), ...)
+end

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use redis::Value;
 
 use super::{
-    commit::Operation,
+    batch::Operation,
     line::{Lines, Seat, Sighting},
 };
 use crate::{
