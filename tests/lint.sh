@@ -27,6 +27,7 @@ lua() { cat "$@" | luacheck --quiet --std lua51 --read-globals redis KEYS ARGV -
 redis=dlock-core/src/stores/redis
 for script in $redis/records.lua $redis/client/restart.lua tests/src/*/*.lua; do lua "$script"; done
 for script in poll timestamp; do lua $redis/common.lua $redis/$script.lua; done
-lua $redis/common.lua $redis/queue/tokens.lua <(echo "local function slow_path()") $redis/queue/{lock,operations}.lua \
+lua $redis/queue/lone.lua $redis/common.lua $redis/queue/tokens.lua \
+  <(echo "local function slow_path()") $redis/queue/{lock,operations}.lua \
   <(echo end) $redis/queue/batch.lua
 lua $redis/common.lua $redis/queue/{tokens,lock,operate}.lua

@@ -6,7 +6,7 @@ use tracing::Instrument;
 
 use crate::{
     Guard, LockError, Locker,
-    backend::{Identity, Owner, Request, Shape, wait::until},
+    backend::{Identity, Owner, Request, Shape},
     cleanup::Cleanup,
     guard::LONGEST_KEEP,
     hold::Hold,
@@ -15,8 +15,6 @@ use crate::{
 
 pub(crate) const MAX_KEYS: usize = 1024;
 const MAX_PERMITS: u32 = 1_000_000;
-/// How far past its time a strategy may run before core cuts it off.
-const OVERRUN: Duration = Duration::from_millis(100);
 
 /// A request for a lock. Await it to get the [`Guard`].
 ///
@@ -113,7 +111,7 @@ impl Acquire {
         Ok(())
     }
 
-    async fn run(mut self, started: Instant) -> Result<Guard, LockError> {
+    async fn run(&mut self, started: Instant) -> Result<Guard, LockError> {
         self.validate()?;
         let _waiting = self.locker.admit_waiter()?;
         let identity = match self.label.take() {
@@ -124,7 +122,8 @@ impl Acquire {
         let mut guard = if keys.len() == 1 {
             Guard::new(Arc::new([self.take(keys.remove(0), &identity, started).await?]))
         } else {
-            self.take_all(keys, &identity, started).await?
+            // Boxed, to keep the future of the common case small.
+            Box::pin(self.take_all(keys, &identity, started)).await?
         };
         if guard.is_lost() {
             return Err(LockError::unavailable("a lease ran out before the lock could be handed over"));
@@ -172,9 +171,7 @@ impl Acquire {
         });
         // Declared first, so dropped last: the attempt is withdrawn before its release is sent.
         let mut cleanup = Cleanup::new(&self.locker, &request);
-        let cut_off = request.last_moment().map(|at| at + OVERRUN);
-        let outcome = until(cut_off, self.locker.backend().acquire(&request)).await;
-        match outcome.unwrap_or_else(|| Err(LockError::no_answer())) {
+        match self.locker.backend().acquire(&request).await {
             Ok(grant) => Ok(Hold::start(&self.locker, request, grant, cleanup, self.max_hold)),
             Err(error) => {
                 if matches!(error, LockError::Busy { .. }) && !request.waits() {
@@ -201,7 +198,7 @@ impl IntoFuture for Acquire {
     type Output = Result<Guard, LockError>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
-    fn into_future(self) -> Self::IntoFuture {
+    fn into_future(mut self) -> Self::IntoFuture {
         let key = self.keys.first().filter(|key| key::validate(key).is_ok());
         let span = tracing::debug_span!("dlock.acquire", key, shape = ?self.shape);
         let acquire = async move {

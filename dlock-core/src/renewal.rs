@@ -1,14 +1,10 @@
 //! The one task that keeps all leases of a `Locker` alive, locks and idempotency claims alike.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    future::pending,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
@@ -18,6 +14,9 @@ use crate::backend::{Owner, wait::until};
 
 /// Bounds the memory that renewals in flight take.
 const MAX_IN_FLIGHT: usize = 8192;
+
+/// The longest that the driver stays without a lease, once it has noticed.
+const IDLE: Duration = Duration::from_secs(1);
 
 /// The pause before a failed renewal is tried again.
 pub(crate) fn retry_pause(lease: Duration) -> Duration {
@@ -38,7 +37,7 @@ pub(crate) struct Renewer {
 
 #[derive(Default)]
 struct Schedule {
-    leases: HashMap<Owner, Entry>,
+    leases: FxHashMap<Owner, Entry>,
     by_time: BTreeSet<(Instant, Owner)>,
     running: bool,
     /// When the driver will look next without being woken.
@@ -61,14 +60,14 @@ impl Renewer {
         Arc::new(Self { schedule: Mutex::default(), wake: Notify::new(), doubts })
     }
 
-    /// The driver starts with the first lease and ends when it finds none, so an idle `Locker` has
+    /// The driver starts with the first lease and ends when its alarm finds none, so an idle `Locker` has
     /// no task and can move between runtimes.
     pub(crate) fn add(self: &Arc<Self>, owner: Owner, lease: Arc<dyn Lease>, at: Instant) {
         let mut schedule = self.schedule.lock();
         schedule.leases.insert(owner, Entry { lease, visit: Visit::At(at) });
         schedule.by_time.insert((at, owner));
         if !schedule.running {
-            schedule.running = true;
+            (schedule.running, schedule.alarm) = (true, Some(at));
             drop(schedule);
             let mut doubts = self.doubts.clone();
             doubts.iter_mut().for_each(watch::Receiver::mark_unchanged);
@@ -145,18 +144,21 @@ impl Driver {
         loop {
             let alarm = {
                 let mut schedule = self.renewer.schedule.lock();
-                if schedule.leases.is_empty() && visits.is_empty() {
+                let now = Instant::now();
+                // Ending at once would cost a lone caller a new task for every lock.
+                let last_alarm =
+                    schedule.alarm.filter(|alarm| *alarm > now).map(|alarm| alarm.min(now + IDLE));
+                if schedule.leases.is_empty() && visits.is_empty() && last_alarm.is_none() {
                     *schedule = Schedule::default();
                     self.ended = true;
                     return;
                 }
-                let now = Instant::now();
                 while visits.len() < MAX_IN_FLIGHT
                     && let Some((owner, lease)) = schedule.take_due(now)
                 {
                     visits.push(async move { (owner, lease.tend().await) });
                 }
-                schedule.alarm = schedule.by_time.first().map(|&(at, _)| at);
+                schedule.alarm = schedule.by_time.first().map(|&(at, _)| at).or(last_alarm);
                 schedule.alarm.filter(|_| visits.len() < MAX_IN_FLIGHT)
             };
             tokio::select! {

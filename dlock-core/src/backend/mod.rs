@@ -36,7 +36,7 @@ pub struct Grant {
 /// Any future may be dropped, and any call repeated, so each must be harmless when it runs twice.
 /// Report a passing failure as [`LockError::Unavailable`]: core retries those and no others.
 pub trait Backend: Send + Sync + 'static {
-    /// Takes the lock by the request's deadline.
+    /// Takes the lock, or fails by the later of the request's deadline and its timeout, as [`contend`] does.
     ///
     /// Core calls [`release`](Self::release) after every failure or cancellation, except after
     /// [`LockError::Busy`] for a request that does not [wait](Request::waits).

@@ -14,11 +14,15 @@ impl Owner {
     pub(crate) fn random() -> Self {
         Self(rand::random())
     }
+
+    pub(crate) fn digits(self) -> [u8; 32] {
+        std::array::from_fn(|index| b"0123456789abcdef"[(self.0 >> (124 - 4 * index)) as usize & 15])
+    }
 }
 
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
+        f.write_str(str::from_utf8(&self.digits()).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -157,8 +157,9 @@ impl Stage {
             return locks.into_iter().map(|lock| format!("{lock:?}")).collect();
         }
         let keys = join_all(self.servers.redis().into_iter().map(Redis::keys)).await.concat();
-        let is_meant_to_stay =
-            |key: &String| key.ends_with("token") || key.ends_with("server") || key.contains("record:");
+        let is_meant_to_stay = |key: &String| {
+            ["token", "server", "lines"].iter().any(|kind| key.ends_with(kind)) || key.contains("record:")
+        };
         keys.into_iter().filter(|key| !is_meant_to_stay(key)).collect()
     }
 }

@@ -151,7 +151,7 @@ async fn a_request_that_joins_the_line_after_its_release_does_not_block_it() {
     let (redis, guard) = (&deployment.servers[0], holder.lock("order").await.unwrap());
     let withdrawn = tokio::spawn(late.lock("order").into_future());
     until_waiting(&holder, "order", 1).await;
-    let (line, mut connection) = (b"lock:\xFFline:order", redis.connect().await.unwrap());
+    let (line, mut connection) = (b"lock:\xFFline:lock:order", redis.connect().await.unwrap());
     let entry: Vec<String> =
         redis::cmd("ZRANGE").arg(line).arg(0).arg(0).query_async(&mut connection).await.unwrap();
     withdrawn.abort();

@@ -131,7 +131,7 @@ async fn a_stored_lock_of_format_1_is_understood() {
     assert_eq!(redis.run::<String>("GET lock:exports").await, "shared|p3");
     let mut keys = redis.keys().await;
     keys.sort();
-    let line = "lock:\u{fffd}line:exports\u{fffd}";
+    let line = "lock:\u{fffd}line:lock:exports\u{fffd}";
     let helpers = [
         format!("{line}holders"),
         format!("{line}since"),

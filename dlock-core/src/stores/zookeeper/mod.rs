@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 use self::{dial::Dialer, paths::Paths, session::Sessions};
 use crate::{
     LockError, LockInfo, Page,
-    backend::{Answer, Backend, Backoff, Grant, Owner, Request, Shape},
+    backend::{Answer, Backend, Backoff, Grant, Owner, Request, Shape, wait::until},
     builder::Settings,
     retry::retry,
     url::StoreUrl,
@@ -85,7 +85,11 @@ impl ZooKeeper {
 
 impl Backend for ZooKeeper {
     fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
-        Box::pin(self.take(request))
+        // The removals around the wait have no deadline of their own.
+        let cut_off = request.last_moment().map(|at| at + Duration::from_millis(100));
+        Box::pin(async move {
+            until(cut_off, self.take(request)).await.unwrap_or_else(|| Err(LockError::no_answer()))
+        })
     }
 
     fn renew<'a>(&'a self, request: &'a Arc<Request>, _: Duration) -> Answer<'a, Option<Duration>> {

@@ -56,7 +56,7 @@ impl Script {
     }
 
     fn start(&self, with_source: bool) -> Cmd {
-        let mut command = Cmd::with_capacity(12, 512);
+        let mut command = Cmd::with_capacity(16, 512);
         if with_source {
             command.arg("EVAL").arg(self.source);
         } else {

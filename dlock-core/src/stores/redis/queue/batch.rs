@@ -2,7 +2,7 @@
 
 use std::{io::Write, sync::Arc, time::Duration};
 
-use redis::{Cmd, Value};
+use redis::Cmd;
 use tokio::sync::oneshot;
 
 use super::super::{
@@ -16,6 +16,7 @@ use crate::{
 
 /// Lua makes a script's functions anew on each run, so those of the slow path wait until they are needed.
 static SCRIPT: Script = Script::new(concat!(
+    include_str!("lone.lua"),
     include_str!("../common.lua"),
     include_str!("tokens.lua"),
     "local function slow_path()\n",
@@ -36,7 +37,22 @@ pub(super) enum Operation {
 pub(super) struct Queued {
     pub(super) operation: Operation,
     pub(super) request: Arc<Request>,
-    pub(super) reply: oneshot::Sender<Result<Reply, LockError>>,
+    pub(super) reply: oneshot::Sender<Share>,
+}
+
+/// One operation's part of its batch's reply. It is small, since every operation allocates room for one.
+pub(super) struct Share {
+    whole: Arc<Result<Reply, LockError>>,
+    index: usize,
+}
+
+impl Share {
+    pub(super) fn into_reply(self) -> Result<Reply, LockError> {
+        let Reply { value, sent, session } = (*self.whole).as_ref().map_err(Clone::clone)?;
+        let value =
+            value.as_sequence().and_then(|values| values.get(self.index)).cloned().unwrap_or_default();
+        Ok(Reply { value, sent: *sent, session: session.clone() })
+    }
 }
 
 impl Queued {
@@ -81,14 +97,9 @@ impl Batches {
             batch.retain(Queued::is_wanted);
             self.encode(&batch, slot, command);
         };
-        match self.client.eval(&SCRIPT, &route, arguments).await {
-            Ok(Reply { value, sent, session }) => {
-                let values = if let Value::Array(values) = value { values } else { Vec::new() };
-                for (queued, value) in batch.into_iter().zip(values) {
-                    _ = queued.reply.send(Ok(Reply { value, sent, session: session.clone() }));
-                }
-            }
-            Err(error) => batch.into_iter().for_each(|queued| _ = queued.reply.send(Err(error.clone()))),
+        let whole = Arc::new(self.client.eval(&SCRIPT, &route, arguments).await);
+        for (index, queued) in batch.into_iter().enumerate() {
+            _ = queued.reply.send(Share { whole: whole.clone(), index });
         }
     }
 
@@ -100,26 +111,35 @@ impl Batches {
             write(text);
             command.arg(text.as_slice());
         };
-        let more_keys =
-            batch.first().map(|first| super::declared_keys(keys, &first.request.key)).unwrap_or_default();
-        command.arg(1 + 2 * batch.len() + more_keys.len());
+        let first = batch.first().map(|queued| &*queued.request);
+        let more_keys = first.map(|first| super::declared_keys(keys, &first.key)).unwrap_or_default();
+        command.arg(2 + batch.len() + more_keys.len());
         argument(command, &|text| keys.write_helper(text, slot, "token", ""));
+        argument(command, &|text| keys.write_helper(text, slot, "lines", ""));
         for Queued { request, .. } in batch {
             argument(command, &|text| keys.write_lock(text, &request.key));
-        }
-        for Queued { request, .. } in batch {
-            argument(command, &|text| keys.write_helper(text, slot, "line:", &request.key));
         }
         command.arg(more_keys);
         argument(command, &|text| text.extend(batch.iter().map(Queued::letter)));
         command.arg(millis(self.client.config().lease)).arg(self.client.token_floor());
-        argument(command, &|text| keys.write_helper(text, None, "inbox:", ""));
+        argument(command, &|text| keys.write_helper(text, slot, "", ""));
+        // Most entries differ from the first one only in their owner.
+        argument(command, &|text| first.iter().for_each(|first| entry::write(text, "", first, &self.inbox)));
+        let is_usual = |request: &Request| {
+            first.is_some_and(|first| {
+                first.shape == request.shape && Arc::ptr_eq(&first.identity, &request.identity)
+            })
+        };
         for Queued { operation, request, .. } in batch {
             argument(command, &|text| {
                 if let Operation::Renew(lease) = operation {
                     _ = write!(text, "{} ", millis(*lease));
                 }
-                entry::write(text, request.owner, request, &self.inbox);
+                if is_usual(request) {
+                    text.extend(request.owner.digits());
+                } else {
+                    entry::write(text, request.owner, request, &self.inbox);
+                }
             });
         }
     }

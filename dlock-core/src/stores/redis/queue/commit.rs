@@ -8,7 +8,10 @@ use std::{collections::VecDeque, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::{
+    sync::{Notify, oneshot},
+    task::yield_now,
+};
 
 use super::{
     super::client::{Client, Reply},
@@ -17,8 +20,8 @@ use super::{
 use crate::{LockError, backend::Request};
 
 /// Small enough that, under load, the server works on one batch while the callers of another run.
-const MAX_BATCH: usize = 64;
-const MAX_IN_FLIGHT: usize = 4;
+const MAX_BATCH: usize = 128;
+const MAX_IN_FLIGHT: usize = 8;
 
 pub(super) struct Committer(Arc<Shared>);
 
@@ -43,12 +46,8 @@ impl Committer {
     /// Its task ends once this is dropped and the queue is empty.
     pub(super) fn start(client: Client, inbox: String) -> Self {
         // A script on a cluster is bound to one slot, so there each operation is pipelined alone.
-        let tune = |n: &str, d: usize| std::env::var(n).map_or(d, |v| v.parse().unwrap());
-        let (max_batch, max_in_flight) = if client.keys().is_clustered() {
-            (1, usize::MAX)
-        } else {
-            (tune("MB", MAX_BATCH), tune("MF", MAX_IN_FLIGHT))
-        };
+        let (max_batch, max_in_flight) =
+            if client.keys().is_clustered() { (1, usize::MAX) } else { (MAX_BATCH, MAX_IN_FLIGHT) };
         let (batches, state, work) = (Batches { client, inbox }, Mutex::default(), Notify::new());
         let shared = Arc::new(Shared { batches, max_batch, max_in_flight, state, work });
         tokio::spawn(shared.clone().run());
@@ -72,12 +71,13 @@ impl Committer {
         if wakes {
             self.0.work.notify_one();
         }
-        let lone = is_alone.then(|| Lone { shared: self.0.clone(), number, is_in_flight: false });
+        let lone =
+            is_alone.then(|| Box::pin(Lone { shared: self.0.clone(), number, is_in_flight: false }.commit()));
         async move {
             if let Some(lone) = lone {
-                Box::pin(lone.commit()).await;
+                lone.await;
             }
-            answer.await.unwrap_or_else(|_| Err(LockError::unavailable("the runtime has stopped")))
+            answer.await.map_err(|_| LockError::unavailable("the runtime has stopped"))?.into_reply()
         }
     }
 }
@@ -137,10 +137,11 @@ impl Shared {
                 }
             }
             tokio::select! {
-                biased;
-                Some(()) = in_flight.next() => self.state.lock().in_flight -= 1,
-                () = self.work.notified() => {}
-            }
+                            biased;
+                            Some(()) = in_flight.next() => self.state.lock().in_flight -= 1,
+                            // The callers that are ready to run get their turn first, so that they join the batch.
+            () = async { self.work.notified().await; yield_now().await } => {}
+                        }
         }
     }
 }

@@ -12,6 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 use redis::Value;
+use rustc_hash::FxHashMap;
 use tokio::{
     sync::Notify,
     time::{Instant, timeout},
@@ -87,7 +88,7 @@ pub(super) struct Lines {
     pub(super) client: Client,
     pub(super) committer: Committer,
     /// Every request that may have joined a line, until its release.
-    seats: Mutex<HashMap<Owner, Arc<Seat>>>,
+    seats: Mutex<FxHashMap<Owner, Arc<Seat>>>,
     by_key: Mutex<HashMap<String, Line>>,
     listening: AtomicBool,
     listening_changed: Notify,

@@ -6,9 +6,10 @@
 --   lock.since    hash: shared holder's entry -> time of the grant, and `!` once revoked
 
 -- A process that has not checked on its waiters for this long, or for its lease, has lost them.
-local PRESENCE = 3000
+local PRESENCE = '3000'
 
-local function open(key, line)
+local function open(key)
+  local line = line_of(key)
   return {key = key, line = line, present = line .. '\255present',
     holders = line .. '\255holders', since = line .. '\255since'}
 end
@@ -20,6 +21,7 @@ end
 -- An inbox is a list for a pooled connection, which cannot subscribe, and else a channel.
 -- A refusal must not fail the script: the message only saves its reader a check.
 local function tell(inbox, message)
+  local inbox_prefix = string.match(helper_prefix, '^[^\255]*\255') .. 'inbox:'
   if starts(inbox, 'list') then
     redis.pcall('RPUSH', inbox_prefix .. inbox, message)
     redis.pcall('PEXPIRE', inbox_prefix .. inbox, PRESENCE)
@@ -44,8 +46,8 @@ local function drop_holder(lock, entry)
   return redis.call('ZREM', lock.holders, entry) == 1
 end
 
-local function load(lock)
-  lock.value = redis.call('GET', lock.key)
+local function load(lock, known_value)
+  lock.value = known_value or redis.call('GET', lock.key)
   if shared_shape(lock.value) then
     local expired = redis.call('ZRANGEBYSCORE', lock.holders, 0, clock() - 1)
     for _, entry in ipairs(expired) do drop_holder(lock, entry) end
@@ -94,9 +96,10 @@ end
 
 local function show_presence(lock, entry)
   local _, inbox, lease = shape_inbox_lease(entry)
-  redis.call('HSET', lock.present, inbox, clock() + math.min(lease, PRESENCE))
+  redis.call('HSET', lock.present, inbox, digits(clock() + math.min(lease, PRESENCE)))
   redis.call('PEXPIRE', lock.present, PRESENCE)
   redis.call('PEXPIRE', lock.line, PRESENCE)
+  redis.call('SET', helper_prefix .. 'lines', '', 'PX', PRESENCE)
 end
 
 -- Lets in as many from the head of the line as fit, and drops those whose process is gone.
@@ -104,24 +107,21 @@ end
 local function hand_over(lock, asker)
   local askers_token
   while not lock.value or shared_shape(lock.value) do
-    local entry = redis.call('ZRANGE', lock.line, 0, 0)[1]
+    local entry, follower = unpack(redis.call('ZRANGE', lock.line, '0', '1'))
     if not entry then break end
     local shape, inbox = shape_inbox_lease(entry)
-    if (tonumber(redis.call('HGET', lock.present, inbox)) or 0) >= clock() then
-      if not has_room(lock, shape) then break end
-      local token = grant(lock, entry)
-      if entry == asker then
-        askers_token = token
-      else
-        tell(inbox, digits(token) .. ' ' .. #entry .. ' ' .. entry .. lock.key)
-      end
-    else
-      redis.call('HDEL', lock.present, inbox)
-    end
+    local is_present = (tonumber(redis.call('HGET', lock.present, inbox)) or 0) >= clock()
+    if is_present and not has_room(lock, shape) then break end
     redis.call('ZREM', lock.line, entry)
-    lock.shortened = true
+    if not follower then redis.call('DEL', lock.present) end
+    if not is_present then
+      redis.call('HDEL', lock.present, inbox)
+    elseif entry == asker then
+      askers_token = grant(lock, entry)
+    else
+      tell(inbox, digits(grant(lock, entry)) .. ' ' .. digits(#entry) .. ' ' .. entry .. lock.key)
+    end
   end
-  if lock.shortened and redis.call('EXISTS', lock.line) == 0 then redis.call('DEL', lock.present) end
   return askers_token
 end
 

@@ -9,6 +9,7 @@ mod waiter;
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use redis::{Cmd, ToRedisArgs};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -40,12 +41,12 @@ pub(super) struct Queue {
     _listener: AbortOnDropHandle<()>,
 }
 
-/// The helper keys that the scripts derive from a line's key. A cluster must be told of them, so
+/// The helper keys that the scripts derive from a lock's key. A cluster must be told of them, so
 /// that it holds a script back while only some have moved to another node.
 fn declared_keys(keys: &Keys, name: &str) -> Vec<Vec<u8>> {
     let Some(slot) = keys.cluster_slot(name) else { return Vec::new() };
-    let line = keys.helper(Some(slot), "line:", name);
-    [&b"\xFFpresent"[..], b"\xFFholders", b"\xFFsince"].map(|suffix| [&line, suffix].concat()).into()
+    let line = [keys.helper(Some(slot), "line:", ""), keys.lock(name)].concat();
+    [&b""[..], b"\xFFpresent", b"\xFFholders", b"\xFFsince"].map(|suffix| [&line, suffix].concat()).into()
 }
 
 impl Queue {
@@ -62,10 +63,10 @@ impl Queue {
 
     async fn operate(&self, name: &str, arguments: impl ToRedisArgs) -> Result<Reply, LockError> {
         let layout = self.client().keys();
-        let mut keys = vec![layout.lock(name), layout.helper(layout.cluster_slot(name), "line:", name)];
+        let mut keys = vec![layout.lock(name)];
         keys.extend(declared_keys(layout, name));
         let mut rest = Cmd::new();
-        rest.arg(keys.len()).arg(&keys).arg(arguments);
+        rest.arg(keys.len()).arg(&keys).arg(layout.helper(layout.cluster_slot(name), "", "")).arg(arguments);
         self.client().eval_with(&OPERATE, &keys[0], rest).await
     }
 }
@@ -92,7 +93,7 @@ impl Backend for Queue {
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
         self.lines.unseat(request.owner);
         let reply = self.lines.committer.submit(Operation::Release, request);
-        Box::pin(async { reply.await?.read::<bool>().map(drop) })
+        Box::pin(reply.map(|reply| reply?.read::<bool>().map(drop)))
     }
 
     fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {
@@ -108,7 +109,7 @@ impl Backend for Queue {
     }
 
     fn revoke<'a>(&'a self, key: &'a str, owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
-        let arguments = ("revoke", entry::owners(owners), self.client().keys().helper(None, "inbox:", ""));
+        let arguments = ("revoke", entry::owners(owners));
         Box::pin(async move { self.operate(key, arguments).await.map(drop) })
     }
 

@@ -1,9 +1,10 @@
 -- Looking at one lock, and revoking it.
--- KEYS: the lock, its line
--- ARGV: `inspect`                                   -> {now in ms, waiters, {{value, ms to live}}}
---       `revoke`, owners, the prefix of inboxes     -> 1
-local lock = load(open(KEYS[1], KEYS[2]))
-inbox_prefix = ARGV[3]
+-- KEYS: the lock
+-- ARGV: the prefix of helper keys, then
+--       `inspect`         -> {now in ms, waiters, {{value, ms to live}}}
+--       `revoke`, owners  -> 1
+helper_prefix = ARGV[1]
+local lock = load(open(KEYS[1]))
 
 local holders = {}
 if shared_shape(lock.value) then
@@ -14,11 +15,11 @@ if shared_shape(lock.value) then
 elseif lock.value then
   holders[1] = {lock.value, redis.call('PTTL', lock.key)}
 end
-if ARGV[1] == 'inspect' then return {clock(), redis.call('ZCARD', lock.line), holders} end
+if ARGV[2] == 'inspect' then return {clock(), redis.call('ZCARD', lock.line), holders} end
 
 for _, holder in ipairs(holders) do
   local value = holder[1]
-  local owner = owner_among(value, ARGV[2])
+  local owner = owner_among(value, ARGV[3])
   if owner == 'foreign' then
     redis.call('DEL', lock.key)
   elseif owner and not revoked(value) then

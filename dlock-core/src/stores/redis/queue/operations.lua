@@ -11,10 +11,9 @@ local function acquire(lock, entry, waits)
     hand_over(lock)
     return redis.call('EXISTS', lock.line) == 0 and has_room(lock, ours) and grant(lock, entry) or 0
   end
-  local place = tonumber(redis.call('ZSCORE', lock.line, entry))
-  if not place then
-    place = next_token()
-    redis.call('ZADD', lock.line, digits(place), entry)
+  local place = next_token()
+  if redis.call('ZADD', lock.line, 'NX', digits(place), entry) == 0 then
+    place = tonumber(redis.call('ZSCORE', lock.line, entry))
   end
   show_presence(lock, entry)
   return hand_over(lock, entry) or still_waiting(lock, place)
@@ -38,18 +37,22 @@ end
 
 local function release(lock, entry)
   if starts(lock.value, entry) then
-    redis.call('DEL', lock.key)
+    -- A successor's value takes its place.
     lock.value = false
-  elseif shared_shape(lock.value) and drop_holder(lock, entry) then
+    hand_over(lock)
+    if not lock.value then redis.call('DEL', lock.key) end
+    return 1
+  end
+  if shared_shape(lock.value) and drop_holder(lock, entry) then
     fit_to_holders(lock)
-  else
-    lock.shortened = redis.call('ZREM', lock.line, entry) == 1
+  elseif redis.call('ZREM', lock.line, entry) == 1 and redis.call('EXISTS', lock.line) == 0 then
+    redis.call('DEL', lock.present)
   end
   hand_over(lock)
   return 1
 end
 
 local operations = {acquire = acquire, check = check, renew = renew, release = release}
-return function(name, key, line, ...)
-  return operations[name](load(open(key, line)), ...)
+return function(name, key, known_value, ...)
+  return operations[name](load(open(key), known_value), ...)
 end

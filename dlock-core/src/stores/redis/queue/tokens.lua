@@ -1,5 +1,9 @@
--- The time and the tokens of one run of a script.
-local now, last_token, inbox_prefix
+-- What one run of a script shares: its time, its tokens and where its helper keys are.
+local now, last_token, helper_prefix
+
+local function line_of(key)
+  return helper_prefix .. 'line:' .. key
+end
 
 local function clock()
   now = now or micros()
