@@ -80,13 +80,14 @@ impl Cluster {
         panic!("no node serves {key}");
     }
 
-    /// Moves a slot as redis-cli does, and awaits `midway` after each key.
+    /// Moves a slot as redis-cli does, and awaits `midway` before the first key and after each.
     pub async fn move_slot(&self, slot: u16, from: usize, to: usize, mut midway: impl AsyncFnMut()) {
         let (source, target) = (&self.nodes[from], &self.nodes[to]);
         let source_id: String = source.run("CLUSTER MYID").await;
         let target_id: String = target.run("CLUSTER MYID").await;
         target.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {source_id}")).await;
         source.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {target_id}")).await;
+        midway().await;
         while let Some(key) =
             source.run::<Vec<Vec<u8>>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1")).await.pop()
         {

@@ -1,5 +1,6 @@
 //! Locks all over a cluster, while its slots move.
 
+use dlock_core::records::{Claimed, RecordState, Records};
 use dlock_tests::redis::{Cluster, deployment::builder};
 
 use super::{LEASE, assert_busy};
@@ -51,4 +52,25 @@ async fn poll() {
 #[tokio::test]
 async fn timestamp() {
     locks_survive_resharding("timestamp").await;
+}
+
+#[tokio::test]
+async fn a_claim_is_completed_while_its_slot_moves() {
+    let cluster = Cluster::start().await;
+    let locker = builder(cluster.url(), LEASE * 5).prefix("").connect().await.unwrap();
+    let records = Records::new(&locker).unwrap();
+    let Claimed::New(claim) = records.claim([0; 32], [2; 32]).await.unwrap() else { panic!("a new key") };
+    let slot_of =
+        redis::cmd("CLUSTER").arg("KEYSLOT").arg([&b"\xFFrecord:"[..], &[b'0'; 64]].concat()).take();
+    let slot: u16 = slot_of.query_async(&mut cluster.nodes[0].connect().await.unwrap()).await.unwrap();
+    let from = usize::from(slot / 5461).min(2);
+    assert_eq!(cluster.nodes[from].run::<usize>(&format!("CLUSTER COUNTKEYSINSLOT {slot}")).await, 1);
+    let mut claim = Some(claim);
+    let midway = async || {
+        if let Some(claim) = claim.take() {
+            claim.complete("paid".into()).await;
+        }
+        assert_eq!(records.get(&[0; 32]).await.unwrap().unwrap().state, RecordState::Done("paid".into()));
+    };
+    cluster.move_slot(slot, from, (from + 1) % 3, midway).await;
 }

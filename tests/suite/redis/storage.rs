@@ -135,6 +135,7 @@ async fn a_stored_lock_of_format_1_is_understood() {
     let helpers = [
         format!("{line}holders"),
         format!("{line}since"),
+        "lock:\u{fffd}lines".into(),
         "lock:\u{fffd}server".into(),
         "lock:\u{fffd}token".into(),
     ];

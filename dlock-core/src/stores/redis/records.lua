@@ -30,7 +30,14 @@ end
 
 if value and not ours then return operation == 'done' and value == ARGV[4] and 1 or 0 end
 if not value and operation ~= 'done' and operation ~= 'free' and ARGV[4] ~= '1' then return 0 end
--- A full server lets a script write once it has begun with a write that takes no memory.
-redis.call('DEL', KEYS[1])
-if operation ~= 'free' then redis.call('SET', KEYS[1], operation == 'done' and ARGV[4] or claim, 'PX', ttl) end
+if operation == 'free' then
+  redis.call('DEL', KEYS[1])
+else
+  -- A full server lets a script write once it has begun with a write that takes no memory. That must
+  -- not be a `DEL`: while its slot moves, a key that is gone cannot be written again.
+  redis.call('PEXPIRE', KEYS[1], ttl)
+  if operation == 'done' or not value then
+    redis.call('SET', KEYS[1], operation == 'done' and ARGV[4] or claim, 'PX', ttl)
+  end
+end
 return 1

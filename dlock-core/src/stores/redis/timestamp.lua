@@ -34,7 +34,7 @@ if operation == 'acquire' then
 elseif operation == 'renew' then
   if not starts(value, entry) or revoked(value) then return 0 end
   -- A full server lets a script write once it has begun with a write that takes no memory.
-  redis.call('DEL', KEYS[2])
+  redis.call('PEXPIRE', KEYS[2], ARGV[3])
   write(value, ARGV[3])
 elseif operation == 'release' then
   if starts(value, entry) then redis.call('DEL', KEYS[1], KEYS[2]) end

@@ -106,7 +106,9 @@ pub(crate) fn refusal(error: &ServerError) -> LockError {
         "ERR" if details.contains("can't run this command") || details.contains("ACL failure") => {
             LockError::Config(reason)
         }
-        "ERR" if details.starts_with("max number of clients") => LockError::unavailable(reason),
+        "ERR" if details.starts_with("max number of clients") || details.contains("non local key") => {
+            LockError::unavailable(reason)
+        }
         "WRONGTYPE" => LockError::Store("the key holds a value of the wrong type (WRONGTYPE)".into()),
         "ERR" | "CROSSSLOT" => LockError::Store(reason),
         _ => LockError::unavailable(reason),

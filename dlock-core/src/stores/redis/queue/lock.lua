@@ -72,7 +72,7 @@ end
 local function extend(lock, entry, lease)
   if not shared_shape(lock.value) then return redis.call('PEXPIRE', lock.key, lease) end
   -- A full server lets a script write once it has begun with a write that takes no memory.
-  redis.call('ZREM', lock.holders, entry)
+  redis.call('HDEL', lock.since, '')
   redis.call('ZADD', lock.holders, clock() + lease, entry)
   fit_to_holders(lock)
 end
