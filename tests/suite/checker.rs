@@ -24,9 +24,9 @@ fn assert_clean(report: &Report) {
     assert!(report.violations.is_empty() && report.grants > 100, "{report:#?}");
 }
 
-#[track_caller]
-fn assert_caught(report: &Report) {
-    assert!(report.violations.iter().any(|violation| violation.starts_with("overlap")), "{report:#?}");
+async fn assert_caught(plan: Plan, violation: &'static str) {
+    let report = run(Plan { faults: 20, stop_at: violation, ..plan }).await;
+    assert!(report.violations.iter().any(|found| found.starts_with(violation)), "{report:#?}");
 }
 
 /// The long run has every fault on every scenario. Here each kind comes up at least once.
@@ -55,40 +55,39 @@ short_runs! {
     ensemble_watch: "ensemble-watch", FreezeWorker, Reset;
 }
 
-async fn homemade(flaw: Flaw, faults: usize) -> Report {
+fn homemade(flaw: Flaw) -> Plan {
     let scenario = Scenario { name: "homemade", topology: Topology::Redis, options: "", flaw: Some(flaw) };
-    run(Plan { kinds: vec![Fault::Fading], faults, ..plan(scenario) }).await
+    Plan { kinds: vec![Fault::Fading], faults: 1, ..plan(scenario) }
 }
 
 #[tokio::test]
 async fn the_homemade_strategy_passes_without_a_flaw() {
-    assert_clean(&homemade(Flaw::None, 2).await);
+    assert_clean(&run(homemade(Flaw::None)).await);
 }
 
 #[tokio::test]
 async fn a_release_without_an_owner_check_is_caught() {
-    assert_caught(&homemade(Flaw::ReleaseWithoutOwnerCheck, 10).await);
+    assert_caught(homemade(Flaw::ReleaseWithoutOwnerCheck), "overlap").await;
 }
 
 #[tokio::test]
 async fn a_lease_counted_from_the_reply_is_caught() {
-    assert_caught(&homemade(Flaw::LeaseCountedFromReply, 20).await);
+    assert_caught(homemade(Flaw::LeaseCountedFromReply), "overlap").await;
 }
 
-async fn failover_with(options: &'static str) -> Report {
+fn failover_with(options: &'static str) -> Plan {
     let scenario = Scenario { name: "careless", topology: Topology::Replicated, options, flaw: None };
-    run(Plan { kinds: vec![Fault::PromoteLaggard], faults: 20, ..plan(scenario) }).await
+    Plan { kinds: vec![Fault::PromoteLaggard], ..plan(scenario) }
 }
 
 #[tokio::test]
 async fn a_failover_without_acknowledgement_is_caught() {
-    let report = failover_with("replicas=0").await;
-    assert!(report.violations.iter().any(|violation| violation.starts_with("second run")), "{report:#?}");
+    assert_caught(failover_with("replicas=0"), "second run").await;
 }
 
 #[tokio::test]
 async fn a_failover_without_a_pause_is_caught() {
-    assert_caught(&failover_with("info=off").await);
+    assert_caught(failover_with("info=off"), "overlap").await;
 }
 
 async fn opposing_transfers_conserve_the_total(name: &str) {

@@ -22,7 +22,7 @@ struct Arguments {
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     lease: Duration,
     /// How many scenarios run at once.
-    #[arg(long, default_value = "2")]
+    #[arg(long, default_value = "4")]
     jobs: NonZeroUsize,
     #[arg(long, hide = true)]
     worker: Option<String>,

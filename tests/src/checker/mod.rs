@@ -35,6 +35,8 @@ pub struct Plan {
     /// The run goes on until there have been this many transfers.
     pub transfers: usize,
     pub transfers_only: bool,
+    /// The run ends early at a violation that starts with this.
+    pub stop_at: &'static str,
 }
 
 impl Plan {
@@ -51,6 +53,7 @@ impl Plan {
             kinds,
             transfers: 1,
             transfers_only: false,
+            stop_at: "",
         }
     }
 }
@@ -65,7 +68,6 @@ pub struct Report {
     pub violations: Vec<String>,
 }
 
-/// Ends early once there is a violation.
 pub async fn run(plan: Plan) -> Report {
     let mut random = SmallRng::seed_from_u64(plan.seed);
     let mut stage = Stage::start(&plan).await;
@@ -83,7 +85,9 @@ pub async fn run(plan: Plan) -> Report {
         stage.apply(fault, &mut random).await;
         *faults.entry(fault).or_default() += 1;
         // The check reads the whole history, so a long run does it seldom.
-        if (applied < 20 || applied % 20 == 0) && !stage.history.lock().check().is_empty() {
+        if (applied < 20 || applied % 20 == 0)
+            && stage.history.lock().check().iter().any(|violation| violation.starts_with(plan.stop_at))
+        {
             break;
         }
     }

@@ -95,7 +95,9 @@ pub async fn work(orders: Orders) {
         tasks.spawn(stop.clone().run_until_cancelled_owned(async move {
             loop {
                 worker.run(job, index, &mut random).await;
-                sleep(MILLISECOND).await;
+                if !worker.orders.transfers_only {
+                    sleep(MILLISECOND * random.random_range(0..30)).await;
+                }
             }
         }));
     }
