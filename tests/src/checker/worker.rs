@@ -96,7 +96,7 @@ pub async fn work(orders: Orders) {
             loop {
                 worker.run(job, index, &mut random).await;
                 if !worker.orders.transfers_only {
-                    sleep(MILLISECOND * random.random_range(0..30)).await;
+                    sleep(MILLISECOND * random.random_range(0..12)).await;
                 }
             }
         }));

@@ -164,3 +164,19 @@ async fn a_request_that_joins_the_line_after_its_release_does_not_block_it() {
     guard.release().await.unwrap();
     drop(waiting.await.unwrap().unwrap());
 }
+
+#[tokio::test]
+async fn a_crashed_holder_is_not_succeeded_by_its_own_waiter() {
+    let deployment = Deployment::start(Strategy::Queue).await;
+    let (crashing, survivor) = deployment.lockers(LEASE).await;
+    let _guard = crashing.lock("order").label("holder").await.unwrap();
+    let _waiter = tokio::spawn(crashing.lock("order").label("dead waiter").into_future());
+    until_waiting(&survivor, "order", 1).await;
+    deployment.proxies[0].cut();
+    let successor = tokio::spawn(survivor.lock("order").into_future());
+    while !successor.is_finished() {
+        let lock = format!("{:?}", survivor.inspect("order").await.unwrap());
+        assert!(!lock.contains("dead waiter"), "a second lease of delay: {lock}");
+    }
+    drop(successor.await.unwrap().unwrap());
+}

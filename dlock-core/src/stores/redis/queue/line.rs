@@ -165,7 +165,7 @@ impl Lines {
         loop {
             let changed = self.listening_changed.notified();
             let usual = if self.listening.load(Relaxed) { CHECK_EVERY } else { CHECK_OFTEN };
-            let pause = usual.min(self.client.config().lease / 3).min(sooner.unwrap_or(usual));
+            let pause = usual.min(self.client.config().lease / 6).min(sooner.unwrap_or(usual));
             _ = timeout(pause, changed).await;
             let Some((place, first)) = self.start_check(&key) else { return };
             let reply = self.committer.submit(Operation::Check, &first.request).await;

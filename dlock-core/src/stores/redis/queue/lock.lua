@@ -5,7 +5,8 @@
 --   lock.holders  sorted set: shared holders' entries, by expiry
 --   lock.since    hash: shared holder's entry -> time of the grant, and `!` once revoked
 
--- A process that has not checked on its waiters for this long, or for its lease, has lost them.
+-- A process that has not checked on its waiters for this long, or for half its lease, has lost them.
+-- That is less than a renewed lock has left, so a crashed holder is not succeeded by its own waiter.
 local PRESENCE = '3000'
 
 local function open(key)
@@ -96,7 +97,7 @@ end
 
 local function show_presence(lock, entry)
   local _, inbox, lease = shape_inbox_lease(entry)
-  redis.call('HSET', lock.present, inbox, digits(clock() + math.min(lease, PRESENCE)))
+  redis.call('HSET', lock.present, inbox, digits(clock() + math.min(lease / 2, PRESENCE)))
   redis.call('PEXPIRE', lock.present, PRESENCE)
   redis.call('PEXPIRE', lock.line, PRESENCE)
   redis.call('SET', helper_prefix .. 'lines', '', 'PX', PRESENCE)
