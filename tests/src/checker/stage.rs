@@ -105,6 +105,9 @@ impl Stage {
     }
 
     pub(super) async fn expect_progress(&mut self, fault: Fault) {
+        for worker in &mut self.workers {
+            assert_eq!(worker.process.0.try_wait().unwrap(), None, "a worker has died");
+        }
         let (healed, (took, key)) = (now(), self.until_progress().await);
         self.slowest_recovery = self.slowest_recovery.max(took);
         if took > self.lease * 2 {

@@ -19,7 +19,8 @@ use crate::{
     records::RecordStore,
 };
 
-static SCRIPT: Script = Script::new(concat!(include_str!("common.lua"), include_str!("poll.lua")));
+static SCRIPT: Script =
+    Script::new(concat!(include_str!("common.lua"), include_str!("revoke.lua"), include_str!("poll.lua")));
 
 pub(super) static RECIPE: Recipe = Recipe { script: &SCRIPT, owner_key: false };
 

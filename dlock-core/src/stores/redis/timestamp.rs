@@ -2,6 +2,10 @@
 
 use super::{client::Script, poll::Recipe};
 
-static SCRIPT: Script = Script::new(concat!(include_str!("common.lua"), include_str!("timestamp.lua")));
+static SCRIPT: Script = Script::new(concat!(
+    include_str!("common.lua"),
+    include_str!("revoke.lua"),
+    include_str!("timestamp.lua")
+));
 
 pub(super) static RECIPE: Recipe = Recipe { script: &SCRIPT, owner_key: true };

@@ -31,6 +31,7 @@ use crate::{
 
 static OPERATE: Script = Script::new(concat!(
     include_str!("../common.lua"),
+    include_str!("../revoke.lua"),
     include_str!("tokens.lua"),
     include_str!("lock.lua"),
     include_str!("operate.lua")
