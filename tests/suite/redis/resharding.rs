@@ -69,6 +69,8 @@ async fn a_claim_is_completed_while_its_slot_moves() {
     let midway = async || {
         if let Some(claim) = claim.take() {
             claim.complete("paid".into()).await;
+            let left: usize = cluster.nodes[from].run(&format!("CLUSTER COUNTKEYSINSLOT {slot}")).await;
+            assert_eq!(left, 1, "the record was deleted on the way, so a retry could have run");
         }
         assert_eq!(records.get(&[0; 32]).await.unwrap().unwrap().state, RecordState::Done("paid".into()));
     };
