@@ -145,6 +145,8 @@ impl Worker {
         match job {
             Job::Count => self.add(&witness, &[1]).await,
             Job::Transfer => self.add(&witness, &[-7, 7]).await,
+            // A lease that is counted wrongly shows only in a hold that outlasts the whole fault.
+            Job::Camp if self.orders.flaw.is_some() => witness.stay(self.orders.lease * 10).await,
             Job::Camp => witness.stay(self.orders.lease.mul_f64(random.random_range(0.05..1.5))).await,
             _ => witness.stay(MILLISECOND).await,
         }
