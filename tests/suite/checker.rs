@@ -25,7 +25,7 @@ fn assert_clean(report: &Report) {
 }
 
 async fn assert_caught(plan: Plan, violation: &'static str) {
-    let report = run(Plan { faults: 20, stop_at: violation, ..plan }).await;
+    let report = run(Plan { faults: 80, stop_at: violation, ..plan }).await;
     assert!(report.violations.iter().any(|found| found.starts_with(violation)), "{report:#?}");
 }
 
