@@ -24,6 +24,7 @@ fn assert_clean(report: &Report) {
     assert!(report.violations.is_empty() && report.grants > 100, "{report:#?}");
 }
 
+/// The run ends at the violation: with the first fault for a homemade flaw, and after a few for a failover.
 async fn assert_caught(plan: Plan, violation: &'static str) {
     let report = run(Plan { faults: 80, stop_at: violation, ..plan }).await;
     assert!(report.violations.iter().any(|found| found.starts_with(violation)), "{report:#?}");

@@ -18,7 +18,7 @@ pub enum Fault {
     Stranded,
     RequestsCut,
     RepliesCut,
-    /// Slow replies, and then none.
+    /// Slow replies to a holder, and then its requests are cut. Its last renewal is thus answered late.
     Fading,
     FreezeWorker,
     KillWorker,
@@ -53,7 +53,10 @@ impl Stage {
     pub(super) async fn apply(&mut self, fault: Fault, random: &mut SmallRng) {
         let lease = self.lease;
         let length = lease.mul_f64(random.random_range(0.1..1.6));
-        let victim = random.random_range(0..self.workers.len());
+        let victim = match fault {
+            Fault::Fading | Fault::Restart | Fault::PromoteLaggard => self.seated_worker().await,
+            _ => random.random_range(0..self.workers.len()),
+        };
         let (began, mut lost) = (now(), None);
         // A worker reaches all its servers alike, or has trouble with just one.
         let proxies = &self.workers[victim].proxies;
@@ -73,7 +76,7 @@ impl Stage {
             Fault::RepliesCut => weather(Network::RepliesHeld, length).await,
             Fault::Fading => {
                 weather(Network::RepliesDelayed(lease / 5), lease).await;
-                weather(Network::Silent, lease * 5 / 4).await;
+                weather(Network::RequestsHeld, lease * 5 / 4).await;
             }
             Fault::LostReply => proxies.iter().for_each(|proxy| proxy.trap("counter:", Trap::LoseReply)),
             Fault::Reset => proxies.iter().for_each(Proxy::reset),

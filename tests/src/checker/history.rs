@@ -92,6 +92,11 @@ impl History {
         self.latest_grant.get(key).is_some_and(|latest| *latest > moment)
     }
 
+    /// The process whose guard of this key was valid at some time after `moment`.
+    pub fn holder_after(&self, key: &str, moment: u64) -> Option<u32> {
+        self.holds.get(key)?.values().find(|hold| hold.until > moment).map(|hold| hold.process)
+    }
+
     /// Whether each of these processes has had a lock since, and a keyed request has run if any ever did.
     pub fn all_worked_after(&self, mut processes: impl Iterator<Item = u32>, moment: u64) -> bool {
         processes.all(|id| self.latest_grant_of_process.get(&id).is_some_and(|latest| *latest > moment))

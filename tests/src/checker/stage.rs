@@ -18,7 +18,7 @@ use super::{
     history::{History, now},
     scenario::Topology,
     servers::Servers,
-    worker::Orders,
+    worker::{Orders, SEAT},
 };
 use crate::{PATIENCE, eventually, process::Process, proxy::Proxy, redis::Redis};
 
@@ -87,6 +87,15 @@ impl Stage {
         self.workers[index].process.kill();
         self.workers[index].orders.seed = seed;
         self.workers[index].process = self.spawn(&self.workers[index].orders);
+    }
+
+    /// The index of the worker that holds [`SEAT`].
+    pub(super) async fn seated_worker(&self) -> usize {
+        let asked = now();
+        let holder = || self.history.lock().holder_after(SEAT, asked);
+        eventually("the seat is taken", || async { holder().is_some() }).await;
+        let holder = holder();
+        self.workers.iter().position(|worker| Some(worker.process.0.id()) == holder).unwrap()
     }
 
     /// How long it took until every busy key was granted again, and the last one.

@@ -46,7 +46,7 @@ impl<'a> Witness<'a> {
         let (mut last_valid, mut reported) = (None, self.from);
         while let Some(moment) = self.valid_at() {
             last_valid = Some(moment);
-            if moment > self.from + duration.as_micros() as u64 {
+            if Duration::from_micros(moment - self.from) > duration {
                 break;
             }
             if moment > reported + 100_000 {

@@ -24,6 +24,8 @@ use super::{
 const COUNTERS: usize = 6;
 const ACCOUNTS: usize = 3;
 const CAMPS: usize = 6;
+/// A lease that is counted wrongly shows only in a hold that outlasts a whole fault, as this key's do.
+pub(super) const SEAT: &str = "seat";
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,6 +70,8 @@ enum Job {
     Transfer,
     /// Holds a key for long, so that faults meet holders and waiters.
     Camp,
+    /// Holds [`SEAT`] until it is lost.
+    Sit,
     Catalog,
     Export,
     Request,
@@ -84,7 +88,7 @@ pub async fn work(orders: Orders) {
     let (locker, ledger) = (orders.connect().await, Ledger::connect(&orders.ledger).await);
     let mut jobs = vec![(Job::Transfer, 2)];
     if !orders.transfers_only {
-        jobs.extend([(Job::Count, 6), (Job::Camp, CAMPS), (Job::Request, 2)]);
+        jobs.extend([(Job::Count, 6), (Job::Camp, CAMPS), (Job::Sit, 1), (Job::Request, 2)]);
         jobs.extend([(Job::Catalog, 2), (Job::Export, 2)].into_iter().filter(|_| orders.shapes));
     }
     let mut seeds = SmallRng::seed_from_u64(orders.seed);
@@ -128,6 +132,7 @@ impl Worker {
                 (vec![format!("account:{from}"), format!("account:{to}")], Role::Exclusive)
             }
             Job::Camp => (vec![format!("camp:{index}")], Role::Exclusive),
+            Job::Sit => (vec![SEAT.into()], Role::Exclusive),
             Job::Catalog => (
                 vec!["catalog".into()],
                 if random.random_ratio(1, 4) { Role::Exclusive } else { Role::Reader },
@@ -145,8 +150,7 @@ impl Worker {
         match job {
             Job::Count => self.add(&witness, &[1]).await,
             Job::Transfer => self.add(&witness, &[-7, 7]).await,
-            // A lease that is counted wrongly shows only in a hold that outlasts the whole fault.
-            Job::Camp if self.orders.flaw.is_some() => witness.stay(self.orders.lease * 10).await,
+            Job::Sit => witness.stay(Duration::MAX).await,
             Job::Camp => witness.stay(self.orders.lease.mul_f64(random.random_range(0.05..1.5))).await,
             _ => witness.stay(MILLISECOND).await,
         }
