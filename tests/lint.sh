@@ -25,7 +25,7 @@ javac -Xlint:all,-path,-classfile -Werror -d target/java tests/interop/*.java \
 # A script is checked as the server gets it: behind the files that it builds on.
 lua() { cat "$@" | luacheck ${unused:+"$unused"} --quiet --std lua51 --read-globals redis KEYS ARGV --filename "${*: -1}" -; }
 redis=dlock-core/src/stores/redis
-for script in $redis/records.lua $redis/client/restart.lua tests/src/*/*.lua; do lua "$script"; done
+for script in $redis/records/batch.lua $redis/client/restart.lua tests/src/*/*.lua; do lua "$script"; done
 for script in poll timestamp; do lua $redis/{common,revoke}.lua "$redis/$script.lua"; done
 lua $redis/queue/lone.lua $redis/common.lua $redis/queue/tokens.lua \
   <(echo "local function slow_path()") $redis/queue/{lock,operations}.lua \

@@ -11,6 +11,7 @@ use crate::{LockError, records::Digest};
 
 const SLOTS: u16 = 16384;
 const HELPER: u8 = 0xFF;
+const HEX: &[u8; 16] = b"0123456789abcdef";
 
 /// The cluster slot of a key.
 pub(crate) fn slot(key: &[u8]) -> u16 {
@@ -92,8 +93,12 @@ impl Keys {
     }
 
     pub(super) fn record(&self, digest: &Digest) -> Vec<u8> {
-        let half = |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | u128::from(byte));
-        self.helper(None, "record:", &format!("{:032x}{:032x}", half(&digest[..16]), half(&digest[16..])))
+        let mut key = Vec::with_capacity(self.prefix.len() + 72);
+        self.write_helper(&mut key, None, "record:", "");
+        key.extend(
+            digest.iter().flat_map(|byte| [byte >> 4, byte & 15].map(|digit| HEX[usize::from(digit)])),
+        );
+        key
     }
 }
 

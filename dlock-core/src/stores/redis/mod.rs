@@ -1,6 +1,7 @@
 //! Redis, alone, under Sentinel or as a cluster, and Redlock over several servers.
 
 pub(super) mod client;
+pub(super) mod commit;
 pub(super) mod entry;
 pub(super) mod keys;
 mod poll;

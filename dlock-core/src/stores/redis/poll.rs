@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::{
     client::{Client, Reply, Script, millis},
+    commit::Grouping,
     entry, keys,
     records::RedisRecords,
     scan,
@@ -100,11 +101,12 @@ pub(super) struct Polling {
     client: Client,
     recipe: &'static Recipe,
     backoff: Backoff,
+    records: Arc<RedisRecords>,
 }
 
 impl Polling {
     pub(super) fn new(client: Client, recipe: &'static Recipe, backoff: Backoff) -> Self {
-        Self { client, recipe, backoff }
+        Self { records: RedisRecords::start(&client, Grouping::Apart), client, recipe, backoff }
     }
 }
 
@@ -146,6 +148,6 @@ impl Backend for Polling {
     }
 
     fn records(&self) -> Option<Arc<dyn RecordStore>> {
-        Some(Arc::new(RedisRecords(self.client.clone())))
+        Some(self.records.clone())
     }
 }

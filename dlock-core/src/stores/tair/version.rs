@@ -19,6 +19,7 @@ use crate::{
     retry::retry,
     stores::redis::{
         client::{Client, Reply, millis},
+        commit::Grouping,
         entry,
         records::RedisRecords,
         scan,
@@ -32,6 +33,7 @@ const MAX_OVERSHOOT: u64 = 1000;
 pub(crate) struct Versioned {
     client: Client,
     backoff: Backoff,
+    records: Arc<RedisRecords>,
     /// The server's time in microseconds when the session with this id was first used.
     session_began: Mutex<Option<(u64, u64)>>,
 }
@@ -99,7 +101,12 @@ impl Versioned {
                 "the server has no TairString (EXGET is unknown); use `redis://`".into(),
             )),
             Err(error) => Err(error),
-            Ok(_) => Ok(Self { client, backoff, session_began: Mutex::default() }),
+            Ok(_) => Ok(Self {
+                records: RedisRecords::start(&client, Grouping::Apart),
+                client,
+                backoff,
+                session_began: Mutex::default(),
+            }),
         }
     }
 
@@ -231,6 +238,6 @@ impl Backend for Versioned {
     }
 
     fn records(&self) -> Option<Arc<dyn RecordStore>> {
-        Some(Arc::new(RedisRecords(self.client.clone())))
+        Some(self.records.clone())
     }
 }

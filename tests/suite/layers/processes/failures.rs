@@ -109,8 +109,8 @@ async fn a_result_that_lands_before_a_delayed_takeover_stands() {
 async fn lost_replies_from_the_store_change_nothing() {
     let fleet = Fleet::start(LONG_LEASE).await;
     fleet.a.send(order().key("warm-up")).await;
-    for operation in ["\r\nclaim\r\n", "\r\ndone\r\n"] {
-        let (call, before) = (order().key(operation.trim()), fleet.runs());
+    for (key, operation) in [("claim", "\r\nc\r\n"), ("done", "\r\nd\r\n")] {
+        let (call, before) = (order().key(key), fleet.runs());
         fleet.proxy.trap(operation, Trap::LoseReply);
         let first = fleet.a.send(call.clone()).await;
         assert!(fleet.proxy.trap_has_sprung());

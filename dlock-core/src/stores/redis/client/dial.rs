@@ -29,17 +29,19 @@ impl Dialer {
         let open = async {
             if let Self::Pool(pool) = self {
                 // Taken for good: a checkout for each command would cost a round trip and end pipelining.
-                return pool.get().await.map(deadpool_redis::Connection::take).map_err(|error| match error {
+                let taken = pool.get().await.map_err(|error| match error {
                     deadpool_redis::PoolError::Backend(error) => error,
                     other => std::io::Error::other(other.to_string()).into(),
                 });
+                let mut connection = deadpool_redis::Connection::take(taken?);
+                connection.set_response_timeout(NO_TIMEOUT);
+                return Ok(connection);
             }
             let settings =
                 AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
             self.client(address)?.get_multiplexed_async_connection_with_config(&settings).await
         };
-        let mut connection = self.within(config, &name, open).await?;
-        connection.set_response_timeout(NO_TIMEOUT);
+        let connection = self.within(config, &name, open).await?;
         Ok(Link::new(connection, name, config.patience()))
     }
 

@@ -42,20 +42,19 @@ impl Link {
     }
 
     pub(crate) async fn ask(&self, command: &Cmd) -> Result<Value, LockError> {
-        match self.send(command, false).await? {
+        match self.watch(self.connection.clone().send_packed_command(command)).await? {
             Value::ServerError(error) => Err(self.refused(&error)),
             value => Ok(value),
         }
     }
 
-    /// The server's own errors come back as values. `asking` is for a slot that is being imported.
-    pub(super) async fn send(&self, command: &Cmd, asking: bool) -> Result<Value, LockError> {
-        if asking {
-            let replies =
-                Box::pin(self.send_all(redis::pipe().cmd("ASKING").add_command(command.clone()))).await;
+    /// The server's own errors come back as values. The reply to `preface` is dropped.
+    pub(super) async fn send(&self, preface: Option<&str>, command: Cmd) -> Result<Value, LockError> {
+        if let Some(preface) = preface {
+            let replies = Box::pin(self.send_all(redis::pipe().cmd(preface).add_command(command))).await;
             return Ok(replies?.pop().unwrap_or_default());
         }
-        self.watch(self.connection.clone().send_packed_command(command)).await
+        self.watch(self.connection.clone().send_packed_command(&command)).await
     }
 
     pub(super) async fn send_all(&self, commands: &Pipeline) -> Result<Vec<Value>, LockError> {

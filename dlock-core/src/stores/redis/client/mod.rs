@@ -68,6 +68,7 @@ impl Script {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Reply {
     pub(crate) value: Value,
     pub(crate) sent: Instant,
@@ -197,12 +198,14 @@ impl Client {
 
     /// Sends one command to the server of `key`.
     pub(crate) async fn ask(&self, key: &[u8], command: &Cmd) -> Result<Reply, LockError> {
-        self.exchange(key, |_, _| command.clone()).await
+        self.exchange(None, key, |_, _| command.clone()).await
     }
 
     /// Runs a script. `arguments` adds the count of keys and all after it, anew for each sending.
+    /// `preface` is a command that goes just before it, and whose reply is dropped.
     pub(super) async fn eval(
         &self,
+        preface: Option<&str>,
         script: &Script,
         key: &[u8],
         mut arguments: impl FnMut(&Session, &mut Cmd),
@@ -212,7 +215,7 @@ impl Client {
             arguments(session, &mut command);
             command
         };
-        self.exchange(key, build).await
+        self.exchange(preface, key, build).await
     }
 
     /// [`eval`](Self::eval) with arguments that do not change.
@@ -224,28 +227,29 @@ impl Client {
                 }
             }
         };
-        self.eval(script, key, append).await
+        self.eval(None, script, key, append).await
     }
 
     /// Sends again only where the server says that it did not run the command.
     async fn exchange(
         &self,
+        mut preface: Option<&str>,
         key: &[u8],
         mut build: impl FnMut(&Session, bool) -> Cmd,
     ) -> Result<Reply, LockError> {
         let mut session = self.session(|| key)?;
-        let (mut lacks_script, mut asking) = (false, false);
+        let mut lacks_script = false;
         for _ in 0..MAX_REDIRECTS {
             let command = build(&session, lacks_script);
             let sent = Instant::now();
-            let error = match session.link.send(&command, asking).await? {
+            let error = match session.link.send(preface, command).await? {
                 Value::ServerError(error) => error,
                 value => return Ok(Reply { value, sent, session }),
             };
             if error.code() == "NOSCRIPT" {
                 lacks_script = true;
             } else {
-                asking = error.code() == "ASK";
+                preface = (error.code() == "ASK").then_some("ASKING");
                 session = self.redirect(&session, &error).await?;
             }
         }

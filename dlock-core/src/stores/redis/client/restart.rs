@@ -68,7 +68,7 @@ impl Past {
         for with_source in [false, true] {
             let mut command = SCRIPT.start(with_source);
             command.arg(1).arg(&beacon).arg(&identity).arg(&[age, config.lease, owed].map(millis));
-            match link.send(&command, false).await? {
+            match link.send(None, command).await? {
                 Value::ServerError(error) if error.code() == "NOSCRIPT" => continue,
                 // With its slot on the move or the memory full, held locks must still be renewed.
                 Value::ServerError(error) if matches!(error.code(), "MOVED" | "ASK" | "OOM") => {}

@@ -1,18 +1,19 @@
 -- Many operations in one script. An uncontended acquire costs one command and a release none of its own.
 -- KEYS: the token counter; a flag that exists while any lock has a line; each operation's lock
--- ARGV: one letter for each operation, the lease in ms, the lowest token, the prefix of helper keys,
---       what follows the owner in most entries, then each operation's entry, or only its owner
--- Operations come in the order below, and each has one reply:
+-- ARGV: one letter for each operation, the lease in ms, the lowest token, then each operation's entry,
+--       or only its owner where the rest is as in the first entry
+-- Operations come in the order below. Their replies are in a list, unless there is only one:
 --   n  renew; its entry follows `<ms> `   1, or 0 if it is not ours
 --   r  release, or leave the line         1
 --   t  try, w  wait in line               a token, 0 if held, minus the holders' count of permits if
 --   T, W  the same, shared or counted       it differs, or {place, mark, ms until a lease ends}
 --   c  check on a waiter                  1 it holds, 0 it is not in line, or {place, mark, ms}
 local KEYS, ARGV, call, find, byte = KEYS, ARGV, redis.call, string.find, string.byte
-local letters, lease, usual = ARGV[1], ARGV[2], ARGV[5]
+local letters, lease = ARGV[1], ARGV[2]
 local count = #letters
 if count == 0 then return {} end
-helper_prefix = ARGV[4]
+local usual = string.match(ARGV[4], '|.*')
+helper_prefix = string.sub(KEYS[2], 1, -#'lines' - 1)
 
 -- Only renewals and releases need their values, and they come first.
 local ending = find(letters, '[^nr]') or count + 1
@@ -45,7 +46,7 @@ end
 local RENEW, TRY, WAIT, CHECK, WAIT_SHARED = byte('ntwcW', 1, 5)
 local replies, freed, freed_count = {}, {}, 0
 for index = 1, ending - 1 do
-  local entry, value = ARGV[5 + index], values[2 + index]
+  local entry, value = ARGV[3 + index], values[2 + index]
   if byte(letters, index) == RENEW then
     local length = string.match(entry, '^%d+')
     entry = string.sub(entry, #length + 2)
@@ -63,7 +64,7 @@ if freed_count > 0 then call('DEL', unpack(freed)) end
 local since = ending <= count and '|' .. digits(clock())
 local usual_since = since and usual .. since
 for index = ending, count do
-  local letter, entry = byte(letters, index), ARGV[5 + index]
+  local letter, entry = byte(letters, index), ARGV[3 + index]
   replies[index] = (letter == WAIT or letter == TRY) and not has_line[index]
     and call('SET', KEYS[2 + index], entry .. (#entry == 32 and usual_since or since), 'NX', 'PX', lease)
     and next_token()
@@ -71,4 +72,4 @@ for index = ending, count do
 end
 
 if last_token > first_token then call('SET', KEYS[1], digits(last_token), 'PX', COUNTER_TTL) end
-return replies
+return count == 1 and replies[1] or replies

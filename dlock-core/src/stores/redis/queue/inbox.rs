@@ -13,7 +13,7 @@ use super::{
         client::{Dialer, Session, read},
         entry,
     },
-    batch::Operation,
+    batch::Action,
     line::{Lines, Offer},
 };
 use crate::{LockError, backend::Request, retry::Pauses};
@@ -105,7 +105,7 @@ impl Inbox<'_> {
             let (lease, timeout) = (config.lease, config.timeout);
             let orphan = Request { key, owner, shape, lease, identity, started, deadline: None, timeout };
             // Dropping the answer does not recall a release.
-            drop(self.lines.committer.submit(Operation::Release, &Arc::new(orphan)));
+            drop(self.lines.submit(Action::Release, &Arc::new(orphan)));
         }
     }
 }

@@ -20,9 +20,11 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    super::client::{Client, Reply, Session},
-    batch::Operation,
-    commit::Committer,
+    super::{
+        client::{Client, Reply, Session},
+        commit::Committer,
+    },
+    batch::{Action, LockBatches, Operation},
 };
 use crate::{
     LockError,
@@ -65,6 +67,7 @@ pub(super) struct Seat {
     request: Arc<Request>,
     offer: Mutex<Option<Offer>>,
     call: Notify,
+    has_waited: AtomicBool,
 }
 
 impl Seat {
@@ -86,7 +89,7 @@ struct Line {
 
 pub(super) struct Lines {
     pub(super) client: Client,
-    pub(super) committer: Committer,
+    committer: Committer<LockBatches>,
     /// Every request that may have joined a line, until its release.
     seats: Mutex<FxHashMap<Owner, Arc<Seat>>>,
     by_key: Mutex<HashMap<String, Line>>,
@@ -95,19 +98,30 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub(super) fn new(client: Client, committer: Committer) -> Arc<Self> {
+    pub(super) fn new(client: Client, committer: Committer<LockBatches>) -> Arc<Self> {
         let (seats, by_key, listening, listening_changed) = Default::default();
         Arc::new(Self { client, committer, seats, by_key, listening, listening_changed })
     }
 
+    pub(super) fn submit(
+        &self,
+        action: Action,
+        request: &Arc<Request>,
+    ) -> impl Future<Output = Result<Reply, LockError>> + use<> {
+        self.committer.submit(Operation(action, request.clone()))
+    }
+
     pub(super) fn seat(&self, request: &Arc<Request>) -> Arc<Seat> {
-        let seat = Arc::new(Seat { request: request.clone(), offer: Mutex::default(), call: Notify::new() });
+        let (offer, call, has_waited) = Default::default();
+        let seat = Arc::new(Seat { request: request.clone(), offer, call, has_waited });
         self.seats.lock().insert(request.owner, seat.clone());
         seat
     }
 
-    pub(super) fn unseat(&self, owner: Owner) {
-        self.seats.lock().remove(&owner);
+    /// Says whether the request has stood in line.
+    pub(super) fn unseat(&self, owner: Owner) -> bool {
+        let seat = self.seats.lock().remove(&owner);
+        seat.is_some_and(|seat| seat.has_waited.load(Relaxed))
     }
 
     /// False if the owner has been released.
@@ -126,6 +140,7 @@ impl Lines {
     }
 
     pub(super) fn join(self: &Arc<Self>, seat: &Arc<Seat>, sighting: Sighting) {
+        seat.has_waited.store(true, Relaxed);
         let key = &seat.request.key;
         let mut by_key = self.by_key.lock();
         let line = by_key.entry(key.clone()).or_insert_with(|| Line {
@@ -168,7 +183,7 @@ impl Lines {
             let pause = usual.min(self.client.config().lease / 6).min(sooner.unwrap_or(usual));
             _ = timeout(pause, changed).await;
             let Some((place, first)) = self.start_check(&key) else { return };
-            let reply = self.committer.submit(Operation::Check, &first.request).await;
+            let reply = self.submit(Action::Check, &first.request).await;
             sooner = self.finish_check(&key, place, reply);
         }
     }

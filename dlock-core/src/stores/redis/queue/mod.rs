@@ -2,7 +2,6 @@
 //! the first of them with a message to its process alone.
 
 mod batch;
-mod commit;
 mod inbox;
 mod line;
 mod waiter;
@@ -14,9 +13,14 @@ use redis::{Cmd, ToRedisArgs};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{batch::Operation, commit::Committer, line::Lines, waiter::Waiter};
+use self::{
+    batch::{Action, LockBatches},
+    line::Lines,
+    waiter::Waiter,
+};
 use super::{
     client::{Client, Dialer, Reply, Script},
+    commit::{Committer, Grouping},
     entry,
     keys::Keys,
     poll,
@@ -39,6 +43,7 @@ static OPERATE: Script = Script::new(concat!(
 
 pub(super) struct Queue {
     lines: Arc<Lines>,
+    records: Arc<RedisRecords>,
     _listener: AbortOnDropHandle<()>,
 }
 
@@ -54,8 +59,13 @@ impl Queue {
     pub(super) fn new(client: Client) -> Self {
         let kind = if matches!(client.config().dialer, Dialer::Pool(_)) { "list" } else { "" };
         let inbox = format!("{kind}{:016x}", rand::random::<u64>());
-        let lines = Lines::new(client.clone(), Committer::start(client, inbox.clone()));
-        Self { _listener: AbortOnDropHandle::new(tokio::spawn(inbox::listen(lines.clone(), inbox))), lines }
+        let grouping = if client.keys().is_clustered() { Grouping::Apart } else { Grouping::Together };
+        let records = RedisRecords::start(&client, grouping);
+        let committer =
+            Committer::start(LockBatches { client: client.clone(), inbox: inbox.clone() }, grouping);
+        let lines = Lines::new(client, committer);
+        let listener = tokio::spawn(inbox::listen(lines.clone(), inbox));
+        Self { lines, records, _listener: AbortOnDropHandle::new(listener) }
     }
 
     fn client(&self) -> &Client {
@@ -87,13 +97,13 @@ impl Backend for Queue {
                 lease,
             ));
         }
-        let reply = self.lines.committer.submit(Operation::Renew(lease), request);
+        let reply = self.lines.submit(Action::Renew(lease), request);
         Box::pin(async move { reply.await?.renewal(lease).await })
     }
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
-        self.lines.unseat(request.owner);
-        let reply = self.lines.committer.submit(Operation::Release, request);
+        let has_waited = self.lines.unseat(request.owner);
+        let reply = self.lines.submit(if has_waited { Action::PassOn } else { Action::Release }, request);
         Box::pin(reply.map(|reply| reply?.read::<bool>().map(drop)))
     }
 
@@ -123,6 +133,6 @@ impl Backend for Queue {
     }
 
     fn records(&self) -> Option<Arc<dyn RecordStore>> {
-        Some(Arc::new(RedisRecords(self.client().clone())))
+        Some(self.records.clone())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use redis::Value;
 
 use super::{
-    batch::Operation,
+    batch::Action,
     line::{Lines, Seat, Sighting},
 };
 use crate::{
@@ -36,7 +36,7 @@ impl Contender for Waiter<'_> {
     async fn attempt(&mut self) -> Result<Option<Grant>, LockError> {
         let client = &self.lines.client;
         client.may_grant(&self.request.key)?;
-        let reply = self.lines.committer.submit(Operation::Acquire, self.request).await?;
+        let reply = self.lines.submit(Action::Acquire, self.request).await?;
         match reply.value {
             Value::Int(0) => Ok(None),
             Value::Int(theirs @ ..0) => Err(self.request.permit_mismatch(theirs.unsigned_abs() as u32)),
