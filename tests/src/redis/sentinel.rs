@@ -34,7 +34,13 @@ impl Sentinel {
     }
 
     pub fn url(&self) -> String {
-        format!("redis+sentinel://{}/{SERVICE}", hosts(self.sentinels.iter().map(|sentinel| sentinel.port)))
+        self.url_of(self.sentinels.len())
+    }
+
+    /// A URL that lists only the first `count` sentinels.
+    pub fn url_of(&self, count: usize) -> String {
+        let ports = self.sentinels[..count].iter().map(|sentinel| sentinel.port);
+        format!("redis+sentinel://{}/{SERVICE}", hosts(ports))
     }
 
     /// The index of the server that the first sentinel calls the primary.

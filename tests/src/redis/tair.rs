@@ -22,12 +22,21 @@ pub struct Tair {
 impl Tair {
     /// The real thing if `DLOCK_TEST_TAIR_MODULE` is the path of the TairString module.
     pub async fn start() -> Self {
+        Self::with("").await
+    }
+
+    /// A replica of the Redis on `port`. Its primary can tell when it is in step.
+    pub async fn replica_of(port: u16) -> Self {
+        Self::with(&format!("replicaof 127.0.0.1 {port}")).await
+    }
+
+    async fn with(config: &str) -> Self {
         if let Ok(module) = std::env::var("DLOCK_TEST_TAIR_MODULE") {
-            let redis = Redis::with(&format!("loadmodule {module}")).await;
+            let redis = Redis::with(&format!("loadmodule {module}\n{config}")).await;
             return Self { port: redis.port, redis, stand_in: None };
         }
         println!("Tair is played by a stand-in");
-        let (redis, port) = (Redis::start().await, free_port());
+        let (redis, port) = (Redis::with(config).await, free_port());
         let (listener, target) = (TcpListener::bind(("127.0.0.1", port)).await.unwrap(), redis.port);
         let stand_in = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {

@@ -2,10 +2,12 @@
 
 mod bad_input;
 mod behaviour;
+mod elections;
 mod failover;
 mod interop;
 mod network;
 mod queue;
+mod records;
 mod redlock;
 mod resharding;
 mod restart;

@@ -8,7 +8,10 @@ use dlock_core::{
 };
 use dlock_tests::{
     eventually,
-    redis::deployment::{Deployment, Strategy, connect},
+    redis::{
+        Redis,
+        deployment::{Deployment, Strategy, connect},
+    },
     soon,
 };
 
@@ -90,4 +93,19 @@ async fn a_claim_that_was_never_sent_leaves_no_work_behind() {
     assert!(locker.health().await.is_err());
     assert!(Records::new(&locker).unwrap().claim([1; 32], [2; 32]).await.is_err());
     assert!(futures_util::FutureExt::now_or_never(locker.shutdown()).is_some());
+}
+
+#[tokio::test]
+async fn a_move_to_a_server_that_others_were_already_using_pauses_too() {
+    let (mut deployment, spare) = (Deployment::start(Strategy::Queue).await, Redis::start().await);
+    drop(connect(spare.url(), LEASE).await);
+    let is_old =
+        || async { spare.info("uptime_in_seconds").await.parse::<u64>().unwrap() > LEASE.as_secs() + 2 };
+    eventually("the spare has run for more than a lease", is_old).await;
+    let (successor, holder) = deployment.lockers(LEASE).await;
+    let guard = holder.lock("order").await.unwrap();
+    deployment.each_proxy(|proxy| proxy.retarget(spare.port));
+    deployment.servers[0].stop();
+    let _next = lock_at_last(&successor, "order").await;
+    assert!(guard.is_lost(), "two valid guards");
 }

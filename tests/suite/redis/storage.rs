@@ -83,13 +83,17 @@ async fn a_full_server_still_renews(deployment: Deployment) {
         server.run::<()>("CONFIG SET maxmemory 1").await;
     }
     assert_unavailable(locker.try_lock("another").await);
+    assert!(matches!(locker.health().await, Err(LockError::Unavailable { .. })));
     let lost = tokio::time::timeout(LEASE * 2, guard.lost()).await.is_ok();
     // TairString refuses every write at its limit.
     assert_eq!(lost, deployment.strategy == Strategy::Tair);
     assert!(!reader.is_ok_and(|reader| reader.is_lost()));
     if let Some((Claimed::New(claim), records)) = claim {
         claim.complete("paid".into()).await;
-        assert_eq!(records.get(&[1; 32]).await.unwrap().unwrap().state, RecordState::Done("paid".into()));
+        let Ok(Claimed::Existing(record)) = records.claim([1; 32], [2; 32]).await else {
+            panic!("no replay")
+        };
+        assert_eq!(record.state, RecordState::Done("paid".into()));
     }
 }
 
@@ -126,6 +130,7 @@ async fn a_stored_lock_of_format_1_is_understood() {
     let lock = locker.inspect("order").await.unwrap().unwrap();
     assert_eq!(lock.shape, Shape::Exclusive);
     assert_eq!(lock.holders[0].identity.as_ref().unwrap().to_string(), "4242|web-1|refund");
+    assert!(lock.holders[0].lease_left.is_some_and(|left| LONG_LEASE / 2 < left && left <= LONG_LEASE));
 
     let _permit = locker.permit("exports", 3).await.unwrap();
     assert_eq!(redis.run::<String>("GET lock:exports").await, "shared|p3");

@@ -63,7 +63,7 @@ impl Recipe {
         let arguments = (entry, millis(request.lease), floor.max(client.token_floor()));
         let reply = self.run(client, &request.key, "acquire", arguments).await?;
         match reply.read()? {
-            0 => Ok(None),
+            0 => reply.session.may_say_busy().map(|()| None),
             token => client.grant(&reply, token, request).await.map(Some),
         }
     }

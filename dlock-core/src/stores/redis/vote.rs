@@ -78,12 +78,3 @@ where
     }
     votes
 }
-
-#[cfg(any(feature = "cluster", feature = "sentinel"))]
-impl Votes<()> {
-    pub(super) fn vouches_for(&self, address: &crate::url::Address) -> Result<(), LockError> {
-        let reason =
-            || format!("a replica is out of reach, and no majority confirms {address} as the primary");
-        if self.is_carried() { Ok(()) } else { Err(LockError::unavailable(reason())) }
-    }
-}

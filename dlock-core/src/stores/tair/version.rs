@@ -121,7 +121,9 @@ impl Versioned {
             .await?;
         if put.value == Value::Nil {
             // An earlier attempt's reply may have been lost.
-            let Some((_, version)) = cell.get_own(request.owner).await? else { return Ok(None) };
+            let Some((_, version)) = cell.get_own(request.owner).await? else {
+                return put.session.may_say_busy().map(|()| None);
+            };
             put = cell.swap(&value, version, lease).await?;
         }
         // Core uses a grant only within its lease, so the token was drawn while the lock was held.

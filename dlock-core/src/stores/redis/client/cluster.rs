@@ -23,7 +23,7 @@ use super::{
     super::{keys::slot, vote::vote},
     Client, Config, Node, Route, Session,
     node::{Listed, Locator, Place},
-    peer::Peer,
+    peer::{Peer, unconfirmed},
     read,
     restart::Past,
     settle,
@@ -228,7 +228,7 @@ impl Locator for Shard {
             let agrees = |voter: Address| async move {
                 Ok(cluster.view(&voter).await?.iter().any(|range| range.primary == *address).then_some(()))
             };
-            vote(voters.into_iter().map(agrees), None).await.vouches_for(address)
+            vote(voters.into_iter().map(agrees), None).await.carried().map_err(|_| unconfirmed(address))
         })
     }
 

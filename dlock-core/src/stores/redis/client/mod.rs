@@ -189,7 +189,14 @@ impl Client {
     pub(crate) async fn health(&self) -> Result<(), LockError> {
         let check = |node: Arc<Node>| async move {
             let session = node.session()?;
-            session.link.ask(&redis::cmd("PING")).await?;
+            // A write, since a full server answers a `PING`. A slot that has moved says nothing of health.
+            let probe = self.keys().helper(node.locator.any_slot(), "probe", "");
+            let write = redis::cmd("SET").arg(probe).arg("").arg("PX").arg(1).take();
+            if let Value::ServerError(error) = session.link.send(None, write).await?
+                && !matches!(error.code(), "MOVED" | "ASK")
+            {
+                return Err(session.link.refused(&error));
+            }
             session.may_grant()?;
             session.replicated().await
         };

@@ -67,6 +67,7 @@ type State = Option<Result<Arc<Session>, LockError>>;
 
 pub(crate) struct Node {
     state: watch::Receiver<State>,
+    pub(super) locator: Arc<dyn Locator>,
     _keeper: AbortOnDropHandle<()>,
 }
 
@@ -75,8 +76,8 @@ impl Node {
         let (publisher, state) = watch::channel(None);
         let trust =
             Arc::new(Trust { quiet_until: Instant::now().into(), replicas: Replicas::new(config).into() });
-        let keeper = Keeper { config: config.clone(), locator, past, trust, publisher };
-        Arc::new(Self { state, _keeper: AbortOnDropHandle::new(tokio::spawn(keeper.run())) })
+        let keeper = Keeper { config: config.clone(), locator: locator.clone(), past, trust, publisher };
+        Arc::new(Self { state, locator, _keeper: AbortOnDropHandle::new(tokio::spawn(keeper.run())) })
     }
 
     /// Never waits. Once running, whatever keeps a server away is an outage, even a changed password.

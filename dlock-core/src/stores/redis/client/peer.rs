@@ -35,3 +35,9 @@ impl Peer {
         read(&link.ask(command).await?)
     }
 }
+
+pub(super) fn unconfirmed(primary: &Address) -> LockError {
+    LockError::unavailable(format!(
+        "a replica is out of reach, and no majority confirms {primary} as the primary"
+    ))
+}

@@ -34,6 +34,8 @@ pub(super) struct Replicas {
     hoped: usize,
     short_since: Option<Instant>,
     is_fixed: bool,
+    /// Why the latest round failed.
+    failure: Option<LockError>,
 }
 
 impl Replicas {
@@ -45,19 +47,26 @@ impl Replicas {
         self.needed > 0 || self.promotable > 0 || self.hoped > 0
     }
 
+    pub(super) fn outage(&self) -> Option<LockError> {
+        self.failure.clone().filter(|_| self.matter())
+    }
+
     /// A replica that drops off the server's list can still be promoted, so counts only rise here.
     pub(super) fn observe(&mut self, config: &Config, server: &Server, place: &Place, is_new_server: bool) {
-        if self.is_fixed {
-            return;
-        }
         if is_new_server {
-            *self = Self { needed: place.replicas.map_or(0, |listed| listed.healthy), ..Self::new(config) };
+            *self = Self::new(config);
         }
-        if server.replicas_online > self.online {
-            self.needed = self.needed.max(server.replicas_online);
+        if !self.is_fixed {
+            if is_new_server {
+                self.needed = place.replicas.map_or(0, |listed| listed.healthy);
+            }
+            if server.replicas_online > self.online {
+                self.needed = self.needed.max(server.replicas_online);
+            }
+            self.hoped = server.replicas_lively;
         }
-        (self.online, self.hoped) = (server.replicas_online, server.replicas_lively);
-        if let Some(listed) = place.replicas {
+        self.online = server.replicas_online;
+        if let Some(listed) = place.replicas.filter(|_| config.replicas != Some(0)) {
             self.promotable = self.promotable.max(listed.all).max(self.online);
         }
     }
@@ -92,6 +101,7 @@ pub(super) async fn acknowledge(
     let mut waiting = Vec::new();
     while requests.recv_many(&mut waiting, usize::MAX).await > 0 {
         let outcome = rounds.run().await;
+        session.trust.replicas.lock().failure = outcome.clone().err();
         for request in waiting.drain(..) {
             _ = request.send(outcome.clone());
         }

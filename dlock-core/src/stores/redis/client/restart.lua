@@ -3,7 +3,7 @@
 -- KEYS: the beacon, a hash
 -- ARGV: the server's identity; for how many ms it has surely been the only primary; the caller's
 --       lease; the longest lease that the caller knows to be owed from an earlier server, or 0
--- Reply: {ms until grants may resume, the longest lease in use}
+-- Reply: {ms until grants may resume, the longest lease in use, ms for which this has been the primary}
 local identity, lease = ARGV[1], tonumber(ARGV[3])
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -26,4 +26,4 @@ end
 redis.call('HSET', KEYS[1], 'identity', identity, 'since', since, 'owed', owed,
   'longest', longest, 'longest_until', longest_until)
 redis.call('PEXPIRE', KEYS[1], 86400000)
-return {math.max(since + owed - now, 0), longest}
+return {math.max(since + owed - now, 0), longest, now - since}

@@ -49,12 +49,14 @@ impl Past {
     ) -> Result<Verdict, LockError> {
         // A promotion's time is not known, so it counts as now.
         let mut age = if server.promoted_from.is_some() { Duration::ZERO } else { server.uptime };
+        let mut predecessor_heard = None;
         let (is_new_server, owed, mut longest_lease) = match self {
             Self::Nothing | Self::NothingYet => (true, Duration::ZERO, config.lease),
             Self::Unknown => (true, config.lease, config.lease),
             Self::Known { run_id, promoted_from, heard, longest_lease } => {
                 let promoted_again = server.promoted_from.is_some() && server.promoted_from != *promoted_from;
                 let is_new = *run_id != server.run_id || promoted_again;
+                predecessor_heard = is_new.then_some(*heard);
                 // A server that ran beside the old one took its place at a time that is not known.
                 if is_new && age > heard.elapsed() {
                     age = Duration::ZERO;
@@ -74,8 +76,10 @@ impl Past {
                 Value::ServerError(error) if matches!(error.code(), "MOVED" | "ASK" | "OOM") => {}
                 Value::ServerError(error) => return Err(link.refused(&error)),
                 value => {
-                    let (quiet, longest) = read(&value)?;
-                    (pause, longest_lease) = (Duration::from_millis(quiet), Duration::from_millis(longest));
+                    let [quiet, longest, beacon_age] = read::<[u64; 3]>(&value)?.map(Duration::from_millis);
+                    // A beacon from before the old server was last heard knows nothing of this change.
+                    let is_outdated = predecessor_heard.is_some_and(|heard| beacon_age > heard.elapsed());
+                    (pause, longest_lease) = (if is_outdated { quiet.max(owed) } else { quiet }, longest);
                 }
             }
             break;

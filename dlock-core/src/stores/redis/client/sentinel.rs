@@ -1,15 +1,18 @@
 //! The primary is the server that a majority of the listed sentinels names.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use redis::cmd;
+use parking_lot::Mutex;
+use redis::{FromRedisValue, cmd};
 
 use super::{
-    super::vote::vote,
     Client, Config, Dialer, Node,
     node::{Listed, Locator, Place},
-    peer::Peer,
+    peer::{Peer, unconfirmed},
     restart::Past,
 };
 use crate::{
@@ -27,8 +30,8 @@ impl Client {
     ) -> Result<Self, LockError> {
         let tls = if let Dialer::Direct { tls, .. } = &config.dialer { tls.clone() } else { None };
         let dialer = Dialer::Direct { credentials, database: 0, tls };
-        let peers = addresses.into_iter().map(Peer::new).collect();
-        let sentinels = Arc::new(Sentinels { config: config.clone(), dialer, peers, service });
+        let (listed, others) = (addresses.into_iter().map(Peer::new).collect(), Mutex::default());
+        let sentinels = Arc::new(Sentinels { config: config.clone(), dialer, listed, others, service });
         Self::through(Node::start(&config, sentinels, Past::Nothing), config).await
     }
 }
@@ -36,16 +39,28 @@ impl Client {
 struct Sentinels {
     config: Arc<Config>,
     dialer: Dialer,
-    peers: Vec<Peer>,
+    listed: Vec<Peer>,
+    /// All but one of the group, as that one knows them. They elect a primary whether the URL lists them or not.
+    others: Mutex<Vec<Arc<Peer>>>,
     service: String,
 }
 
+struct View {
+    primary: Address,
+    replicas: Listed,
+    others: Vec<Address>,
+}
+
+type Fields = HashMap<String, String>;
+
 impl Sentinels {
+    async fn ask<T: FromRedisValue>(&self, peer: &Peer, words: &[&str]) -> Result<T, LockError> {
+        peer.ask(&self.config, &self.dialer, cmd("SENTINEL").arg(words)).await
+    }
+
     async fn primary(&self, peer: &Peer) -> Result<Address, LockError> {
-        let mut ask = cmd("SENTINEL");
-        ask.arg("GET-MASTER-ADDR-BY-NAME").arg(&self.service);
         let blame = |reason| LockError::Config(format!("the sentinel {}: {reason}", peer.address));
-        match peer.ask(&self.config, &self.dialer, &ask).await {
+        match self.ask(peer, &["GET-MASTER-ADDR-BY-NAME", &self.service]).await {
             Ok(Some((host, port))) => Ok(Address { host, port }),
             Ok(None) => Err(blame(format!("it knows no service {:?}", self.service))),
             Err(LockError::Config(reason)) => Err(blame(format!("{reason}; see `sentinel_password`"))),
@@ -54,32 +69,51 @@ impl Sentinels {
         }
     }
 
-    async fn view(&self, peer: &Peer) -> Result<(Address, Listed), LockError> {
+    async fn view(&self, peer: &Peer) -> Result<View, LockError> {
         let primary = self.primary(peer).await?;
-        let mut ask = cmd("SENTINEL");
-        ask.arg("REPLICAS").arg(&self.service);
-        let replicas: Vec<HashMap<String, String>> = peer.ask(&self.config, &self.dialer, &ask).await?;
+        let replicas: Vec<Fields> = self.ask(peer, &["REPLICAS", &self.service]).await?;
+        let others: Vec<Fields> = self.ask(peer, &["SENTINELS", &self.service]).await?;
         let healthy =
             replicas.iter().filter(|fields| fields.get("flags").is_some_and(|flags| flags == "slave"));
-        Ok((primary, Listed { healthy: healthy.count(), all: replicas.len() }))
+        let address = |fields: &Fields| {
+            Some(Address { host: fields.get("ip")?.clone(), port: fields.get("port")?.parse().ok()? })
+        };
+        let replicas = Listed { healthy: healthy.count(), all: replicas.len() };
+        Ok(View { primary, replicas, others: others.iter().filter_map(address).collect() })
+    }
+
+    /// Those already known keep their connections.
+    fn learn_others(&self, addresses: &[Address]) {
+        let mut others = self.others.lock();
+        let peer = |address: &Address| {
+            let known = others.iter().find(|peer| peer.address == *address).cloned();
+            known.unwrap_or_else(|| Arc::new(Peer::new(address.clone())))
+        };
+        *others = addresses.iter().map(peer).collect();
+    }
+
+    /// The sentinel's id if it names this primary. Two addresses may lead to one sentinel.
+    async fn support(&self, peer: &Peer, primary: &Address) -> Option<String> {
+        self.primary(peer).await.ok().filter(|named| named == primary)?;
+        self.ask(peer, &["MYID"]).await.ok()
     }
 }
 
 impl Locator for Sentinels {
     fn locate(&self) -> Answer<'_, Place> {
         Box::pin(async move {
-            let mut views: FuturesUnordered<_> = self.peers.iter().map(|peer| self.view(peer)).collect();
-            let (mut named, mut failure) = (Vec::new(), None);
-            while let Some(view) = views.next().await {
+            let mut pending: FuturesUnordered<_> = self.listed.iter().map(|peer| self.view(peer)).collect();
+            let (mut views, mut failure) = (Vec::new(), None);
+            while let Some(view) = pending.next().await {
                 match view {
-                    Ok((primary, replicas)) => {
-                        named.push(primary.clone());
-                        if named.iter().filter(|other| **other == primary).count() > self.peers.len() / 2 {
-                            return Ok(Place {
-                                address: Some(primary),
-                                replicas: Some(replicas),
-                                home_slot: None,
-                            });
+                    Ok(view) => {
+                        let (primary, replicas) = (view.primary.clone(), Some(view.replicas));
+                        views.push(view);
+                        if views.iter().filter(|view| view.primary == primary).count() > self.listed.len() / 2
+                        {
+                            let others = views.iter().map(|view| &view.others[..]);
+                            self.learn_others(others.max_by_key(|others| others.len()).unwrap_or_default());
+                            return Ok(Place { address: Some(primary), replicas, home_slot: None });
                         }
                     }
                     Err(error) => failure = Some(error),
@@ -96,7 +130,17 @@ impl Locator for Sentinels {
     }
 
     fn vouch_for<'a>(&'a self, address: &'a Address) -> Answer<'a, ()> {
-        let agrees = move |peer| async move { Ok((self.primary(peer).await? == *address).then_some(())) };
-        Box::pin(async move { vote(self.peers.iter().map(agrees), None).await.vouches_for(address) })
+        Box::pin(async move {
+            let others = self.others.lock().clone();
+            let group_size = self.listed.len().max(others.len() + 1);
+            let unlisted = others.iter().map(Arc::as_ref).filter(|_| self.listed.len() < group_size);
+            let mut pending: FuturesUnordered<_> =
+                self.listed.iter().chain(unlisted).map(|peer| self.support(peer, address)).collect();
+            let mut supporters = HashSet::new();
+            while supporters.len() <= group_size / 2 {
+                supporters.extend(pending.next().await.ok_or_else(|| unconfirmed(address))?);
+            }
+            Ok(())
+        })
     }
 }

@@ -54,6 +54,11 @@ impl Session {
         Err(LockError::Unavailable { reason, retry_after: Some(pause) })
     }
 
+    /// Fails while no grant can count. A key is then held by callers that will never get it, which is not "busy".
+    pub(crate) fn may_say_busy(&self) -> Result<(), LockError> {
+        self.trust.replicas.lock().outage().map_or(Ok(()), Err)
+    }
+
     /// Whether this server's word alone is enough for a grant.
     pub(crate) fn is_sole_authority(&self) -> bool {
         !self.link.is_closed() && !self.trust.replicas.lock().matter() && self.may_grant().is_ok()

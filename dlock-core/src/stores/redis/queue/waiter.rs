@@ -38,7 +38,7 @@ impl Contender for Waiter<'_> {
         client.may_grant(&self.request.key)?;
         let reply = self.lines.submit(Action::Acquire, self.request).await?;
         match reply.value {
-            Value::Int(0) => Ok(None),
+            Value::Int(0) => reply.session.may_say_busy().map(|()| None),
             Value::Int(theirs @ ..0) => Err(self.request.permit_mismatch(theirs.unsigned_abs() as u32)),
             Value::Int(token) => client.grant(&reply, token as u64, self.request).await.map(Some),
             _ => {
@@ -69,7 +69,10 @@ impl Contender for Waiter<'_> {
     }
 
     fn outage(&self) -> Option<LockError> {
-        self.lines.client.may_grant(&self.request.key).err().or_else(|| self.lines.outage(&self.request.key))
+        let (client, name) = (&self.lines.client, &self.request.key);
+        let session = client.session(|| client.keys().lock(name));
+        let is_fit = session.and_then(|session| session.may_grant().and(session.may_say_busy()));
+        is_fit.err().or_else(|| self.lines.outage(name))
     }
 }
 
