@@ -76,6 +76,15 @@ async fn a_lease_counted_from_the_reply_is_caught() {
     assert_caught(homemade(Flaw::LeaseCountedFromReply), "overlap").await;
 }
 
+#[tokio::test]
+async fn a_lost_update_and_a_leftover_are_caught() {
+    let check = async |flaw, violation| {
+        let report = run(Plan { faults: 0, transfers: 300, ..homemade(flaw) }).await;
+        assert!(report.violations.iter().any(|found| found.starts_with(violation)), "{report:#?}");
+    };
+    tokio::join!(check(Flaw::NoLock, "lost update"), check(Flaw::ReleaseLeavesAKey, "left behind: released"));
+}
+
 fn failover_with(options: &'static str) -> Plan {
     let scenario = Scenario { name: "careless", topology: Topology::Replicated, options, flaw: None };
     Plan { kinds: vec![Fault::PromoteLaggard], ..plan(scenario) }

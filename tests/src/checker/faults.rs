@@ -57,7 +57,7 @@ impl Stage {
             Fault::Fading | Fault::Restart | Fault::PromoteLaggard => self.seated_worker().await,
             _ => random.random_range(0..self.workers.len()),
         };
-        let (began, mut lost) = (now(), None);
+        let (began, mut lost, mut healed) = (now(), None, None);
         // A worker reaches all its servers alike, or has trouble with just one.
         let proxies = &self.workers[victim].proxies;
         let count = if random.random_ratio(2, 3) { proxies.len() } else { proxies.len().min(1) };
@@ -93,11 +93,11 @@ impl Stage {
                 freeze(servers[random.random_range(0..servers.len())], length).await;
                 self.servers.until_whole().await;
             }
-            Fault::Restart => self.restart(victim, began).await,
+            Fault::Restart => healed = Some(self.restart(victim, began).await),
             Fault::LoseOne => lost = Some(self.servers.lose_one(random).await),
-            Fault::PromoteLaggard => self.promote_laggard(victim, length / 3).await,
+            Fault::PromoteLaggard => healed = Some(self.promote_laggard(victim, length / 3).await),
         }
-        self.expect_progress(fault).await;
+        self.expect_progress(fault, healed.unwrap_or_else(now)).await;
         if let Some(index) = lost {
             self.servers.bring_back(index, lease).await;
         }
@@ -105,14 +105,17 @@ impl Stage {
     }
 
     /// One worker hears nothing of it, and so trusts its locks for as long as it may.
-    async fn restart(&mut self, deaf: usize, began: u64) {
+    /// Says when the store was back.
+    async fn restart(&mut self, deaf: usize, began: u64) -> u64 {
         self.workers[deaf].proxies.iter().for_each(|proxy| proxy.set(Network::Silent));
         self.servers.restart().await;
-        self.history.lock().data_losses.push(began..now());
+        let back = now();
+        self.history.lock().data_losses.push(began..back);
         self.rejoin(deaf).await;
+        back
     }
 
-    async fn promote_laggard(&mut self, deaf: usize, lag: Duration) {
+    async fn promote_laggard(&mut self, deaf: usize, lag: Duration) -> u64 {
         let Servers::Replicated(pair) = &mut self.servers else {
             unreachable!("only a pair is failed over by hand")
         };
@@ -128,9 +131,11 @@ impl Stage {
         pair.replica.run::<()>("REPLICAOF NO ONE").await;
         std::mem::swap(&mut pair.primary, &mut pair.replica);
         self.workers.iter().for_each(|worker| worker.proxies[0].retarget(pair.primary.port));
+        let back = now();
         pair.link = Proxy::start(pair.primary.port).await;
         pair.replica = crate::redis::Redis::replica_of(pair.link.port).await;
         self.rejoin(deaf).await;
+        back
     }
 
     async fn rejoin(&self, deaf: usize) {

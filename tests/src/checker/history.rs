@@ -92,6 +92,10 @@ impl History {
         self.latest_grant.get(key).is_some_and(|latest| *latest > moment)
     }
 
+    pub fn first_grant_after(&self, key: &str, moment: u64) -> Option<u64> {
+        self.holds.get(key)?.values().map(|hold| hold.from).filter(|from| *from > moment).min()
+    }
+
     /// The process whose guard of this key was valid at some time after `moment`.
     pub fn holder_after(&self, key: &str, moment: u64) -> Option<u32> {
         self.holds.get(key)?.values().find(|hold| hold.until > moment).map(|hold| hold.process)

@@ -73,7 +73,7 @@ pub async fn run(plan: Plan) -> Report {
     let mut stage = Stage::start(&plan).await;
     let (mut faults, mut deck) = (BTreeMap::new(), Vec::new());
     if plan.faults > 0 {
-        stage.until_progress().await;
+        stage.until_progress(history::now()).await;
     }
     for applied in 0..plan.faults {
         if deck.is_empty() {

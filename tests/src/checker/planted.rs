@@ -15,6 +15,8 @@ const ACQUIRE: &str =
 const RENEW: &str =
     "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('PEXPIRE', KEYS[1], ARGV[2]) or 0";
 const RELEASE: &str = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1]) or 0";
+const ADMIT_ANYONE: &str = "return 1";
+const RELEASE_UNTIDILY: &str = "redis.call('SET', 'released', '') return redis.call('DEL', KEYS[1])";
 const RELEASE_ANYONE: &str = "return redis.call('DEL', KEYS[1])";
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,9 @@ pub enum Flaw {
     None,
     ReleaseWithoutOwnerCheck,
     LeaseCountedFromReply,
+    /// Every caller is granted the lock, with the same token.
+    NoLock,
+    ReleaseLeavesAKey,
 }
 
 #[derive(Clone)]
@@ -63,8 +68,9 @@ impl Homemade {
 
 impl Backend for Homemade {
     fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
+        let script = if self.flaw == Flaw::NoLock { ADMIT_ANYONE } else { ACQUIRE };
         let attempt = move || async move {
-            let (token, sent) = self.eval(ACQUIRE, request, request.lease).await?;
+            let (token, sent) = self.eval(script, request, request.lease).await?;
             Ok((token > 0).then_some(Grant { token, sent, lease: request.lease }))
         };
         Box::pin(async move {
@@ -81,7 +87,11 @@ impl Backend for Homemade {
     }
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
-        let script = if self.flaw == Flaw::ReleaseWithoutOwnerCheck { RELEASE_ANYONE } else { RELEASE };
+        let script = match self.flaw {
+            Flaw::ReleaseWithoutOwnerCheck => RELEASE_ANYONE,
+            Flaw::ReleaseLeavesAKey => RELEASE_UNTIDILY,
+            _ => RELEASE,
+        };
         let (store, request) = (self.clone(), request.clone());
         Box::pin(async move { store.eval(script, &request, Duration::ZERO).await.map(drop) })
     }

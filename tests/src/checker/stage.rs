@@ -98,26 +98,24 @@ impl Stage {
         self.workers.iter().position(|worker| Some(worker.process.0.id()) == holder).unwrap()
     }
 
-    /// How long it took until every busy key was granted again, and the last one.
-    pub(super) async fn until_progress(&self) -> (Duration, String) {
-        let (healed, mut last) = (now(), String::new());
+    /// The busy key that was the last to be granted again, and how long after `healed`.
+    pub(super) async fn until_progress(&self, healed: u64) -> (Duration, String) {
+        let keys = self.workers[0].orders.busy_keys();
         let resumed = async {
-            for key in self.workers[0].orders.busy_keys() {
-                while !self.history.lock().was_granted_after(&key, healed) {
-                    last.clone_from(&key);
-                    sleep(Duration::from_millis(5)).await;
-                }
+            while !keys.iter().all(|key| self.history.lock().was_granted_after(key, healed)) {
+                sleep(Duration::from_millis(5)).await;
             }
         };
         _ = timeout(PATIENCE, resumed).await;
-        (Duration::from_micros(now() - healed), last)
+        let granted = |key: &str| self.history.lock().first_grant_after(key, healed).unwrap_or_else(now);
+        keys.into_iter().map(|key| (Duration::from_micros(granted(&key) - healed), key)).max().unwrap()
     }
 
-    pub(super) async fn expect_progress(&mut self, fault: Fault) {
+    pub(super) async fn expect_progress(&mut self, fault: Fault, healed: u64) {
         for worker in &mut self.workers {
             assert_eq!(worker.process.0.try_wait().unwrap(), None, "a worker has died");
         }
-        let (healed, (took, key)) = (now(), self.until_progress().await);
+        let (took, key) = self.until_progress(healed).await;
         self.slowest_recovery = self.slowest_recovery.max(took);
         if took > self.lease * 2 {
             self.history.lock().violations.push(format!("no progress: {key} took {took:?} after {fault:?}"));
@@ -146,9 +144,6 @@ impl Stage {
             self.history.lock().idle_workers == self.workers.len()
         })
         .await;
-        if orders.flaw.is_some() {
-            return Vec::new();
-        }
         let mut left = Vec::new();
         let empty = async {
             loop {
