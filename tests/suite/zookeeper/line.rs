@@ -137,3 +137,15 @@ async fn a_single_node_and_another_clients_ephemeral_node_exclude_each_other() {
         guard.release().await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_refused_call_puts_no_node_in_the_next_ones_way() {
+    let scene = Scene::start().await;
+    let locker = locker(scene.server.port, "sequential").await;
+    let _permit = locker.permit("a", 1).await.unwrap();
+    let changes = async || scene.client.check_stat("/a").await.unwrap().unwrap().cversion;
+    let before = changes().await;
+    assert_busy(locker.try_lock("a").await);
+    assert_busy(locker.permit("a", 1).wait(Duration::ZERO).await);
+    assert_eq!(changes().await, before);
+}

@@ -38,6 +38,11 @@ pub(super) struct Place {
 }
 
 impl Place {
+    /// Stands for a node that has not been made.
+    pub(super) fn newcomer(shape: Shape) -> Self {
+        Self { name: String::new(), shape, rank: None }
+    }
+
     /// Any sequential node is a contender, and one of another library is taken for a writer.
     fn parse(name: String) -> Option<Self> {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());

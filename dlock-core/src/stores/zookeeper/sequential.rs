@@ -6,7 +6,7 @@ use zookeeper_client::{CreateMode, Error, MultiWriteResult, OneshotWatcher, Stat
 use super::{
     ZooKeeper,
     errors::{applied, failure, found},
-    line::{Line, Turn, owner_mark, stem},
+    line::{Line, Place, Turn, owner_mark, stem},
     record::Record,
     session::{Node, Session, final_stat},
     waiter::{Step, wait},
@@ -58,6 +58,11 @@ async fn advance(
                 Err(Error::NoNode) => return session.make_root(store.paths.root()).await.map(|()| None),
                 Err(error) => return Err(failure(error)),
             }
+            // The node of a call that is refused would stand in the way of the next one.
+            if !request.waits() && !has_room(session, request, lock).await? {
+                session.forget(request.owner);
+                return Ok(Some(Step::Blocked(None)));
+            }
             let options = session.options(CreateMode::EphemeralSequential);
             let (created, children) =
                 (client.create(&stem, &Record::live(request), &options), client.list_children(lock));
@@ -103,6 +108,16 @@ async fn found_line(session: &Session, request: &Request, lock: &str, stem: &str
         return Err(Error::UnexpectedError("a transaction's reply lacks its path".into()));
     };
     Ok(session.grant(request, Node { path, created: stat.czxid, founder: true }, sent, &stat))
+}
+
+async fn has_room(session: &Session, request: &Request, lock: &str) -> Result<bool, LockError> {
+    let children = found(session.client.list_children(lock).await)?.unwrap_or_default();
+    let mut line = Line::of(&session.client, lock, children).await?;
+    line.0.push(Place::newcomer(request.shape));
+    match line.turn(line.0.len() - 1) {
+        Turn::Mismatch(theirs) => Err(request.permit_mismatch(theirs)),
+        turn => Ok(matches!(turn, Turn::Hold)),
+    }
 }
 
 /// `None` if the line has moved since it was read.
