@@ -1,6 +1,7 @@
 use std::{
     fmt,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -9,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use crate::Locker;
+use crate::{Locker, nesting::Scope};
 
 /// Work that runs to its end even if this future is dropped. See [`Locker::detach`].
 #[must_use = "the work starts when this is first polled or dropped"]
@@ -18,13 +19,20 @@ pub struct Detached<T: Send + 'static> {
     /// Taken during a poll, so that work which has ended or panicked is not run again.
     work: Option<BoxFuture<'static, T>>,
     span: tracing::Span,
+    scope: Option<Arc<Scope>>,
     _running: TaskTrackerToken,
 }
 
 impl<T: Send + 'static> Detached<T> {
     pub(crate) fn new(locker: &Locker, work: BoxFuture<'static, T>) -> Self {
         let span = tracing::Span::current();
-        Self { locker: locker.clone(), work: Some(work), span, _running: locker.tasks().token() }
+        Self { locker: locker.clone(), work: Some(work), span, scope: None, _running: locker.tasks().token() }
+    }
+
+    /// Stops the work after all if a lock is lost whose [`protect`](crate::Held::protect) the caller is in.
+    pub fn unless_lock_is_lost(mut self) -> Self {
+        self.scope = Scope::current();
+        self
     }
 }
 
@@ -46,9 +54,16 @@ impl<T: Send + 'static> Drop for Detached<T> {
         if let Some(work) = self.work.take()
             && let Ok(runtime) = Handle::try_current()
         {
-            let counted = self.locker.count_detached();
+            let (counted, scope) = (self.locker.count_detached(), self.scope.take());
             let work = async move {
-                work.await;
+                match scope {
+                    Some(scope) => tokio::select! {
+                        biased;
+                        () = scope.uncovered() => {}
+                        _ = scope.run(work) => {}
+                    },
+                    None => drop(work.await),
+                }
                 drop(counted);
             };
             self.locker.tasks().spawn_on(work.instrument(self.span.clone()), &runtime);

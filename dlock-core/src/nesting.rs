@@ -19,7 +19,11 @@ tokio::task_local! {
 
 impl Scope {
     pub(crate) fn enter(held: &Held) -> Arc<Self> {
-        Arc::new(Self { held: held.clone(), outer: SCOPE.try_with(Arc::clone).ok() })
+        Arc::new(Self { held: held.clone(), outer: Self::current() })
+    }
+
+    pub(crate) fn current() -> Option<Arc<Self>> {
+        SCOPE.try_with(Arc::clone).ok()
     }
 
     /// The scope belongs to the future, not the task: two futures in one task still wait for each other.
@@ -48,6 +52,15 @@ impl Scope {
         }
     }
 
+    /// Resolves once work that has outlived its caller must stop.
+    pub(crate) async fn uncovered(&self) {
+        select_all(self.holds().map(|hold| Box::pin(hold.uncovered()))).await;
+    }
+
+    fn holds(&self) -> impl Iterator<Item = &Arc<Hold>> {
+        self.held.holds.iter().chain(self.outer_holds())
+    }
+
     fn outer_holds(&self) -> impl Iterator<Item = &Arc<Hold>> {
         std::iter::successors(self.outer.as_ref(), |scope| scope.outer.as_ref())
             .flat_map(|scope| &*scope.held.holds)
@@ -56,8 +69,7 @@ impl Scope {
 
 pub(crate) fn refuse_reentry(locker: &Locker, key: &str) -> Result<(), LockError> {
     let is_held = |scope: &Arc<Scope>| {
-        let mut holds = scope.held.holds.iter().chain(scope.outer_holds());
-        holds.any(|hold| hold.request.key == key && hold.locker.is(locker) && !hold.is_lost())
+        scope.holds().any(|hold| hold.request.key == key && hold.locker.is(locker) && !hold.is_lost())
     };
     match SCOPE.try_with(is_held) {
         Ok(true) => Err(LockError::Reentrant { key: key.to_owned() }),

@@ -55,7 +55,8 @@ async fn serve<S: Inner>(
     let answer = match settings.admit(&mut request).await {
         Ok(Admission::Unguarded) => return inner.run(request).await,
         Ok(Admission::First(claim)) => {
-            return settings.records.locker().detach(run(settings.clone(), inner, request, claim)).await;
+            let run = run(settings.clone(), inner, request, claim);
+            return settings.records.locker().detach(run).unless_lock_is_lost().await;
         }
         Ok(Admission::Retry(stored)) => replay(stored),
         Err(problem) => Err(problem),

@@ -79,6 +79,12 @@ impl LockLayer<Keyed> {
     }
 
     /// Lets `count` requests run at once for each key.
+    ///
+    /// ```
+    /// # use dlock_tower::{Key, LockLayer};
+    /// # let locker = dlock_core::Locker::memory();
+    /// let three_exports_each = LockLayer::new(&locker, Key::header("x-tenant")).permits(3);
+    /// ```
     pub fn permits(self, count: u32) -> Self {
         self.change(|settings| settings.shape = Shape::Permits(count))
     }

@@ -1,4 +1,4 @@
-//! Locks that are refused or lost under an `IdempotencyLayer`.
+//! Locks that are refused or lost under or around an `IdempotencyLayer`.
 
 use axum::{body::Body, response::Response};
 use dlock_core::{Locker, distributed_lock};
@@ -52,4 +52,17 @@ async fn a_refusal_by_the_attribute_is_stored_except_for_a_webhook() {
         holder.release().await.unwrap();
         assert_eq!(app.send(post("/")).await.status, retry);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_around_the_layer_stops_the_handler_when_it_is_lost() {
+    let locker = Locker::builder("memory://").max_hold(2 * SECOND).connect().await.unwrap();
+    let layer = idempotent(&locker);
+    let app = App::new((LockLayer::new(&locker, Key::fixed("a")), layer.clone()), scripted);
+    assert_eq!(app.verdict(post("/").set("x-seconds", "5")).await, "500 lost");
+    sleep(20 * SECOND).await;
+    assert_eq!(layer.outcome(&["alice"], "k").await, Ok(Some(Outcome::Unknown)));
+    // A client that hangs up does not stop it.
+    app.hang_up(post("/").key("other").set("x-seconds", "1")).await;
+    assert_eq!(app.verdict(post("/").key("other")).await, "201 replayed");
 }
