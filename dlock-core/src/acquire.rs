@@ -120,7 +120,7 @@ impl Acquire {
         };
         let mut keys = std::mem::take(&mut self.keys);
         let mut guard = if keys.len() == 1 {
-            Guard::new(Arc::new([self.take(keys.remove(0), &identity, started).await?]))
+            Guard::new(Arc::new([self.take(keys.remove(0), &identity, started, self.max_hold).await?]))
         } else {
             // Boxed, to keep the future of the common case small.
             Box::pin(self.take_all(keys, &identity, started)).await?
@@ -146,7 +146,11 @@ impl Acquire {
         keys.dedup_by(|later, earlier| later.0 == earlier.0);
         let mut taken = Taken(Vec::with_capacity(keys.len()));
         for (key, position) in keys {
-            taken.0.push((position, self.take(key, identity, started).await?));
+            taken.0.push((position, self.take(key, identity, started, None).await?));
+        }
+        // The wait for later keys must not use up the time of the first.
+        if let Some(longest) = self.max_hold {
+            taken.0.iter().for_each(|(_, hold)| hold.limit_to(longest));
         }
         taken.0.sort_unstable_by_key(|(position, _)| *position);
         Ok(Guard::new(taken.0.drain(..).map(|(_, hold)| hold).collect()))
@@ -157,6 +161,7 @@ impl Acquire {
         key: String,
         identity: &Arc<Identity>,
         started: Instant,
+        max_hold: Option<Duration>,
     ) -> Result<Arc<Hold>, LockError> {
         let settings = self.locker.settings();
         let request = Arc::new(Request {
@@ -172,7 +177,7 @@ impl Acquire {
         // Declared first, so dropped last: the attempt is withdrawn before its release is sent.
         let mut cleanup = Cleanup::new(&self.locker, &request);
         match self.locker.backend().acquire(&request).await {
-            Ok(grant) => Ok(Hold::start(&self.locker, request, grant, cleanup, self.max_hold)),
+            Ok(grant) => Ok(Hold::start(&self.locker, request, grant, cleanup, max_hold)),
             Err(error) => {
                 if matches!(error, LockError::Busy { .. }) && !request.waits() {
                     cleanup.dismiss();

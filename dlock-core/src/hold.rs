@@ -92,6 +92,12 @@ impl Hold {
         hold
     }
 
+    /// For a hold that was started without `max_hold`.
+    pub(crate) fn limit_to(&self, longest: Duration) {
+        self.state.lock().limit = Instant::now().checked_add(longest);
+        self.locker.renewer().hasten(self.request.owner);
+    }
+
     pub(crate) fn is_lost(&self) -> bool {
         self.state.lock().trusted_until().is_none()
     }

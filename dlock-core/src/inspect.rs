@@ -112,6 +112,22 @@ impl Locker {
     }
 
     /// The held locks whose names start with `prefix`, a page at a time and in no set order.
+    ///
+    /// A lock may come up twice, and one may be missed if a cluster's nodes change between pages.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dlock_core::LockError> {
+    /// # let locker = dlock_core::Locker::memory();
+    /// let mut page = locker.list("order:").await?;
+    /// let mut locks = page.locks;
+    /// while let Some(cursor) = page.next {
+    ///     page = locker.list("order:").after(cursor).await?;
+    ///     locks.append(&mut page.locks);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn list(&self, prefix: impl Into<String>) -> List {
         List { locker: self.clone(), prefix: prefix.into(), cursor: None, limit: 100 }
     }
@@ -120,6 +136,17 @@ impl Locker {
     ///
     /// They are told first, so this returns, and the next waiter enters, once they have let go:
     /// at their next renewal, or when their lease ends if they are dead.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dlock_core::LockError> {
+    /// # let locker = dlock_core::Locker::memory();
+    /// let stuck = locker.lock("order:42").await?;
+    /// assert!(locker.force_release("order:42").await?);
+    /// assert!(stuck.is_lost());
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Cancel safety
     ///

@@ -39,6 +39,7 @@ mod guard;
 mod hold;
 mod inspect;
 mod key;
+mod locked;
 mod locker;
 #[cfg(feature = "macros")]
 #[doc(hidden)]

@@ -10,10 +10,11 @@ use std::{
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    Acquire, Builder, Detached, LockError,
+    Acquire, Builder, Detached, Guard, LockError,
     acquire::MAX_KEYS,
     backend::{Backend, Identity, MemoryBackend, Shape},
     builder::Settings,
+    locked,
     renewal::Renewer,
 };
 
@@ -130,11 +131,31 @@ impl Locker {
     }
 
     /// Takes `key` beside other readers. [`lock`](Self::lock) is the writer, and keeps its place in line.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dlock_core::LockError> {
+    /// # let locker = dlock_core::Locker::memory();
+    /// let _readers = (locker.lock_shared("catalog").await?, locker.lock_shared("catalog").await?);
+    /// assert!(locker.try_lock("catalog").await.is_err());
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn lock_shared(&self, key: impl Into<String>) -> Acquire {
         Acquire::new(self, vec![key.into()], Shape::Shared)
     }
 
     /// Takes one of `count` permits. Every caller must give the same count for a name.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dlock_core::LockError> {
+    /// # let locker = dlock_core::Locker::memory();
+    /// let _both = (locker.permit("exports", 2).await?, locker.permit("exports", 2).await?);
+    /// assert!(locker.permit("exports", 2).wait(std::time::Duration::ZERO).await.is_err());
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn permit(&self, key: impl Into<String>, count: u32) -> Acquire {
         Acquire::new(self, vec![key.into()], Shape::Permits(count))
     }
@@ -152,6 +173,10 @@ impl Locker {
     /// # Ok(())
     /// # }
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping this drops `job`, which may have a write in flight, so the lock is left to run out.
     pub async fn run_once<T>(
         &self,
         key: impl Into<String>,
@@ -162,13 +187,7 @@ impl Locker {
             Err(LockError::Busy { .. }) => return Ok(None),
             guard => guard?,
         };
-        let outcome = guard.protect(job).await;
-        if outcome.is_err() {
-            guard.run_out();
-        } else if let Err(error) = guard.release().await {
-            tracing::warn!(%error, "the job is done, but its lock did not end cleanly");
-        }
-        outcome.map(Some)
+        locked::run(guard, job, Guard::run_out).await.map(Some)
     }
 
     /// Wraps `work` so that it runs to its end even if its caller goes away.
@@ -176,6 +195,17 @@ impl Locker {
     /// It runs in the caller's task, and moves to a task of its own only if it is dropped early.
     /// The caller's task-local values do not move with it.
     /// While too much such work is left over, new locks are refused with [`LockError::Overloaded`].
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dlock_core::LockError> {
+    /// # let locker = dlock_core::Locker::memory();
+    /// let (charged, receipt) = tokio::sync::oneshot::channel();
+    /// drop(locker.detach(async { charged.send("paid") }));
+    /// assert_eq!(receipt.await, Ok("paid"));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn detach<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Detached<T> {
         Detached::new(self, Box::pin(work))
     }

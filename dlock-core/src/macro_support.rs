@@ -1,14 +1,11 @@
 //! What `#[distributed_lock]` expands to. Not for direct use, and free to change in any release.
 
-use std::panic::{AssertUnwindSafe, resume_unwind};
-
 #[cfg(feature = "axum")]
 pub use axum_core::response::IntoResponse;
 #[cfg(feature = "axum")]
 use axum_core::response::Response;
-use futures_util::FutureExt;
 
-use crate::{Acquire, Guard, Held, LockError, Locker, backend::Shape};
+use crate::{Acquire, Guard, Held, LockError, Locker, backend::Shape, locked::run};
 
 /// One call of a locked function, before it has its lock.
 #[derive(Debug)]
@@ -61,41 +58,6 @@ impl Call {
         let guard = self.0?.1.await?;
         let body = body(guard.held());
         run(guard, body, on_cancel).await
-    }
-}
-
-async fn run<F: Future>(guard: Guard, body: F, on_cancel: fn(Guard)) -> Result<F::Output, LockError> {
-    let held = guard.held();
-    let mut running = Running { guard: Some(guard), on_cancel };
-    let outcome = AssertUnwindSafe(held.protect(body)).catch_unwind().await;
-    let guard = running.guard.take().expect("only this line and the drop take it");
-    match outcome {
-        Ok(Ok(output)) => {
-            if let Err(error) = guard.release().await {
-                tracing::warn!(key = held.key(), %error, "the work is done, but its release failed");
-            }
-            Ok(output)
-        }
-        // The body was stopped part-way, and may have a write in flight.
-        Ok(Err(lost)) => {
-            guard.run_out();
-            Err(lost)
-        }
-        Err(panic) => resume_unwind(panic),
-    }
-}
-
-/// Decides the fate of the lock if the body is dropped before its end.
-struct Running {
-    guard: Option<Guard>,
-    on_cancel: fn(Guard),
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if let Some(guard) = self.guard.take() {
-            (self.on_cancel)(guard);
-        }
     }
 }
 

@@ -7,4 +7,5 @@ mod memory;
 mod newcomer;
 mod redis;
 mod service;
+mod timing;
 mod zookeeper;

@@ -35,6 +35,7 @@ pub struct Grant {
 ///
 /// Any future may be dropped, and any call repeated, so each must be harmless when it runs twice.
 /// Report a passing failure as [`LockError::Unavailable`]: core retries those and no others.
+/// The manual's page on writing a strategy has a whole example.
 pub trait Backend: Send + Sync + 'static {
     /// Takes the lock, or fails by the later of the request's deadline and its timeout, as [`contend`] does.
     ///

@@ -2,6 +2,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use super::wait::SILENCE;
 use crate::{Holder, LockError};
 
 /// The random id of one attempt to lock or claim, minted before anything is sent.
@@ -135,5 +136,10 @@ impl Request {
     /// The later of the deadline and the time that one operation may take.
     pub(crate) fn last_moment(&self) -> Option<Instant> {
         self.deadline.map(|deadline| deadline.max(self.started + self.timeout))
+    }
+
+    /// When a call on several keys ends. One that is granted at the last moment leaves the rest time for an answer.
+    pub(crate) fn cut_off(&self) -> Option<Instant> {
+        self.last_moment().map(|at| at + SILENCE)
     }
 }

@@ -29,12 +29,13 @@ pub trait Contender: Send {
 /// A store that has not answered within the operation timeout is unavailable. Once it has answered,
 /// the request rides out failures until its deadline.
 pub async fn contend(request: &Request, mut contender: impl Contender) -> Result<Grant, LockError> {
-    let mut give_up = Some(Instant::now() + request.timeout);
+    let mut began = Instant::now();
+    let mut give_up =
+        Some(request.cut_off().map_or(began + request.timeout, |at| at.min(began + request.timeout)));
     let mut failure = None;
     let mut seen_held = false;
     let mut pauses = Pauses::new();
     loop {
-        let began = Instant::now();
         let limit = give_up.map_or(began + request.timeout, |at| at.min(began + request.timeout));
         let error = match timeout_at(limit, contender.attempt()).await {
             Ok(Ok(Some(grant))) if is_fresh(&grant) => return Ok(grant),
@@ -46,13 +47,16 @@ pub async fn contend(request: &Request, mut contender: impl Contender) -> Result
                 }
                 match until(request.deadline, contender.pause()).await {
                     Some(Some(grant)) if is_fresh(&grant) => return Ok(grant),
-                    Some(_) => continue,
+                    Some(_) => {
+                        began = Instant::now();
+                        continue;
+                    }
                     None => return Err(contender.outage().unwrap_or_else(|| request.busy())),
                 }
             }
             Ok(Err(error)) => error,
             Err(_) if seen_held && failure.is_none() && is_past(give_up) && limit < began + SILENCE => {
-                return Err(request.busy());
+                return Err(contender.outage().unwrap_or_else(|| request.busy()));
             }
             Err(_) => failure.take().unwrap_or_else(LockError::no_answer),
         };
@@ -67,6 +71,7 @@ pub async fn contend(request: &Request, mut contender: impl Contender) -> Result
         }
         failure = Some(error);
         tokio::time::sleep_until(resume).await;
+        began = Instant::now();
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::{Context, LEASE, assert_busy, until_waiting};
+use super::{Context, LEASE, ONE_LEASE_ON_A_BUSY_MACHINE, assert_busy, until_waiting};
 use crate::LockError;
 
 pub(super) async fn renewal_keeps_a_lock_for_three_leases(context: Context) {
@@ -54,7 +54,7 @@ pub(super) async fn crashed_waiters_do_not_stall_the_line(context: Context) {
     context.crash_after(queue).await;
     guard.release().await.unwrap();
     // A lease for each would be 50.
-    drop(locker.lock(&key).wait(LEASE * 10).await.unwrap());
+    drop(locker.lock(&key).wait(ONE_LEASE_ON_A_BUSY_MACHINE).await.unwrap());
 }
 
 pub(super) async fn hold_at_least_outlasts_the_guard_and_the_lease(context: Context) {

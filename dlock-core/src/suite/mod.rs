@@ -24,6 +24,7 @@ use tokio::time::{sleep, timeout};
 use crate::{Builder, Guard, LockInfo, Locker, backend::Owner};
 
 const LEASE: Duration = Duration::from_secs(2);
+const ONE_LEASE_ON_A_BUSY_MACHINE: Duration = LEASE.saturating_mul(3);
 /// How long anything that must happen may take. No case measures speed.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -64,6 +65,7 @@ const SHAPES: &[Case] = cases![
     shapes::no_reader_beside_a_writer,
     shapes::permits_admit_exactly_their_count,
     shapes::permit_counts_must_agree,
+    shapes::waiters_counts_must_agree,
     operating::force_release_ends_every_reader,
 ];
 const NO_SHAPES: &[Case] = cases![shapes::other_shapes_are_refused];

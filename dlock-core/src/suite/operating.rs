@@ -11,13 +11,14 @@ pub(super) async fn inspect_shows_the_holder(context: Context) {
     assert_eq!(other.inspect(&key).await, Ok(None));
     let label = "night|ly <job> 夜!";
     let _guard = one.lock(&key).label(label).await.unwrap();
-    super::eventually("the holder shows", || async { other.inspect(&key).await.unwrap().is_some() }).await;
+    let held_for = async || other.inspect(&key).await.unwrap()?.holders[0].held_for;
+    super::eventually("the time held grows", || async { held_for().await > Some(LEASE / 4) }).await;
     let lock = other.inspect(&key).await.unwrap().unwrap();
     assert_eq!((lock.key.as_str(), lock.shape, lock.holders.len()), (key.as_str(), Shape::Exclusive, 1));
     let holder = &lock.holders[0];
     assert_eq!(holder.identity, Some(one.identity().labelled(label.into()).unwrap()));
     assert!(holder.held_for.is_some_and(|held| held < super::PATIENCE), "{holder:?}");
-    assert!(holder.lease_left.is_none_or(|left| left <= LEASE), "{holder:?}");
+    assert!(holder.lease_left.is_none_or(|left| !left.is_zero() && left <= LEASE), "{holder:?}");
 }
 
 pub(super) async fn list_pages_through_a_prefix(context: Context) {

@@ -8,7 +8,7 @@ use std::{
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::{Context, LEASE, assert_busy, until_waiting};
+use super::{Context, LEASE, ONE_LEASE_ON_A_BUSY_MACHINE, assert_busy, until_waiting};
 use crate::{LockError, Locker};
 
 pub(super) async fn lock_all_takes_all_or_none(context: Context) {
@@ -129,12 +129,26 @@ pub(super) async fn permit_counts_must_agree(context: Context) {
     drop(other.permit(&key, 4).await.unwrap());
 }
 
+pub(super) async fn waiters_counts_must_agree(context: Context) {
+    let ((one, other), key) = (context.pair().await, context.key("a"));
+    let writer = one.lock(&key).await.unwrap();
+    let first = tokio::spawn(one.permit(&key, 3).into_future());
+    until_waiting(&one, &key, 1).await;
+    let second = tokio::spawn(other.permit(&key, 4).into_future());
+    let has_asked =
+        || async { second.is_finished() || one.inspect(&key).await.unwrap().unwrap().waiters == Some(2) };
+    super::eventually("the second has asked", has_asked).await;
+    drop(writer);
+    let _permit = first.await.unwrap().unwrap();
+    assert_eq!(second.await.unwrap().unwrap_err(), LockError::PermitMismatch { key, ours: 4, theirs: 3 });
+}
+
 pub(super) async fn a_crashed_permit_comes_back(context: Context) {
     let (locker, key) = (context.locker().await, context.key("a"));
     let living = locker.permit(&key, 2).await.unwrap();
     let theirs = key.clone();
     context.crash_after(async move |locker: Locker| locker.permit(theirs, 2).await.unwrap()).await;
-    let second = locker.permit(&key, 2).await.unwrap();
+    let second = locker.permit(&key, 2).wait(ONE_LEASE_ON_A_BUSY_MACHINE).await.unwrap();
     assert_busy(locker.permit(&key, 2).wait(Duration::ZERO).await);
     living.release().await.unwrap();
     second.release().await.unwrap();

@@ -6,7 +6,7 @@ use dlock_core::{LockError, Locker};
 use dlock_tests::{
     eventually,
     proxy::{Network, Proxy, Trap},
-    redis::deployment::{Deployment, builder},
+    redis::deployment::{Deployment, Strategy, builder, connect},
     soon,
 };
 use tokio::time::Instant;
@@ -135,4 +135,14 @@ async fn an_outage_during_the_wait_is_not_busy(deployment: Deployment) {
     let (outcome, ()) = tokio::join!(biased; locker.lock("order").wait(wait).into_future(), fall_silent);
     assert_unavailable(outcome);
     assert!(started.elapsed() > wait / 2, "a waiter rides out an outage until its deadline");
+}
+
+#[tokio::test]
+async fn a_slow_store_does_not_stretch_a_call_for_many_keys() {
+    let deployment = Deployment::start(Strategy::Queue).await;
+    let locker = connect(deployment.url(), LONG_LEASE).await;
+    deployment.each_proxy(|proxy| proxy.set(Network::Delayed(Duration::from_millis(100))));
+    // Each key is well within the operation timeout, and all of them take twice that.
+    let keys = (0..50).map(|number| number.to_string());
+    assert_unavailable(locker.lock_all(keys).wait(Duration::ZERO).await);
 }

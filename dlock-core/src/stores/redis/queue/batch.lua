@@ -7,7 +7,7 @@
 --   r  release, or leave the line         1
 --   t  try, w  wait in line               a token, 0 if held, minus the holders' count of permits if
 --   T, W  the same, shared or counted       it differs, or {place, mark, ms until a lease ends}
---   c  check on a waiter                  1 it holds, 0 it is not in line, or {place, mark, ms}
+--   c  check on a waiter                  1 it is to ask again, 0 it is not in line, or {place, mark, ms}
 local KEYS, ARGV, call, find, byte = KEYS, ARGV, redis.call, string.find, string.byte
 local letters, lease = ARGV[1], ARGV[2]
 local count = #letters

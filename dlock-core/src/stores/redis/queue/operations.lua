@@ -1,15 +1,19 @@
 -- What a request can do to a loaded lock. batch.lua lists the replies.
 
+-- The holders' count of permits, if the entry has another.
+local function other_count(lock, entry)
+  local ours, theirs = shape_inbox_lease(entry), shared_shape(lock.value)
+  return theirs ~= ours and starts(theirs, 'p') and starts(ours, 'p') and string.sub(theirs, 2)
+end
+
 local function acquire(lock, entry, waits)
   -- The request was sent before, or was handed the lock while it waited.
   if holding(lock, entry) then return grant(lock, entry) end
-  local ours, theirs = shape_inbox_lease(entry), shared_shape(lock.value)
-  if theirs and theirs ~= ours and starts(theirs, 'p') and starts(ours, 'p') then
-    return -string.sub(theirs, 2)
-  end
+  if other_count(lock, entry) then return -other_count(lock, entry) end
   if not waits then
     hand_over(lock)
-    return redis.call('EXISTS', lock.line) == 0 and has_room(lock, ours) and grant(lock, entry) or 0
+    return redis.call('EXISTS', lock.line) == 0 and has_room(lock, shape_inbox_lease(entry))
+      and grant(lock, entry) or 0
   end
   local place = next_token()
   if redis.call('ZADD', lock.line, 'NX', digits(place), entry) == 0 then
@@ -21,7 +25,7 @@ end
 
 -- Never joins the line, so it is harmless after the entry has left it.
 local function check(lock, entry)
-  if holding(lock, entry) then return 1 end
+  if holding(lock, entry) or other_count(lock, entry) then return 1 end
   local place = tonumber(redis.call('ZSCORE', lock.line, entry))
   if not place then return 0 end
   show_presence(lock, entry)
