@@ -14,6 +14,12 @@ pub struct Rounds {
 }
 
 impl Rounds {
+    /// The same time in twenty times as many turns, for work that needs no run-up. A virtual
+    /// machine's speed changes from one second to the next.
+    pub fn finer(self) -> Self {
+        Self { count: self.count * 20, length: self.length / 20 }
+    }
+
     /// Each contestant's results. They take turns, so that drift in the machine hits all alike.
     pub async fn alternate<T, const N: usize>(self, mut run: impl AsyncFnMut(usize) -> T) -> [Vec<T>; N] {
         let mut results = std::array::from_fn(|_| Vec::new());

@@ -67,6 +67,7 @@ pub fn client(url: &str) -> redis::Client {
 }
 
 pub async fn redis(report: &mut Report, rounds: Rounds, url: &str, tasks: usize, note: &str) {
+    let rounds = rounds.finer();
     let (locker, manager) =
         (Locker::connect(url).await.unwrap(), LockManager::from_clients(vec![client(url)]));
     let config = AsyncConnectionConfig::new().set_response_timeout(None);

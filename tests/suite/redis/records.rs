@@ -5,7 +5,14 @@ use dlock_core::{
     LockError,
     records::{Claim, Claimed, RecordState, Records},
 };
-use dlock_tests::redis::{Redis, deployment::connect};
+use dlock_tests::{
+    eventually,
+    proxy::Network,
+    redis::{
+        Redis,
+        deployment::{Deployment, Strategy, builder, connect},
+    },
+};
 use futures_util::{FutureExt, future::join_all};
 
 use super::LONG_LEASE;
@@ -27,8 +34,9 @@ async fn state(records: &Records, key: u8) -> Option<RecordState> {
     records.get(&[key; 32]).await.unwrap().map(|record| record.state)
 }
 
-async fn scripts(redis: &Redis) -> usize {
-    redis.info("cmdstat_evalsha").await.split(['=', ',']).nth(1).unwrap().parse().unwrap()
+/// The first number in a line of `INFO`.
+async fn count(redis: &Redis, field: &str) -> usize {
+    redis.info(field).await.split(['=', ',']).nth(1).map_or(0, |number| number.parse().unwrap())
 }
 
 #[tokio::test]
@@ -38,7 +46,7 @@ async fn a_crowd_has_one_runner_for_each_key_and_each_keeps_its_own_reply() {
     let runners: Vec<_> =
         claims.into_iter().zip(0..=255).filter_map(|(claim, call)| Some((call / 4, new(claim)?))).collect();
     assert!(runners.iter().map(|(key, _)| *key).eq(0..64));
-    assert!(scripts(&redis).await < 20);
+    assert!(count(&redis, "cmdstat_evalsha").await < 20);
     // From nothing to more than fits in one batch.
     let reply = |key: u8| Bytes::from(vec![key; usize::from(key).pow(3) * 2]);
     let end = |(key, claim): (u8, Claim)| {
@@ -75,18 +83,24 @@ async fn a_reply_takes_no_new_claim_along_onto_a_full_server() {
 }
 
 #[tokio::test]
-async fn claims_that_are_dropped_in_a_crowd_leave_no_record() {
-    let (redis, records) = start().await;
-    for yields in 0..6 {
-        let mut crowd = Box::pin(join_all((0..20).map(|key| records.claim([key; 32], FINGERPRINT))));
-        // The script is missing each time, so the batch is built twice.
-        redis.run::<()>("SCRIPT FLUSH").await;
-        assert!((&mut crowd).now_or_never().is_none());
-        for _ in 0..yields {
-            tokio::task::yield_now().await;
-        }
-        drop(crowd);
-        records.locker().shutdown().await;
-        assert!(join_all((0..20).map(|key| state(&records, key))).await.iter().all(Option::is_none));
+async fn dropped_claims_are_not_sent_again_after_they_were_freed() {
+    let deployment = Deployment::start(Strategy::Queue).await;
+    let patient = builder(deployment.url(), LONG_LEASE).operation_timeout(LONG_LEASE);
+    let records = Records::new(&patient.connect().await.unwrap()).unwrap();
+    let (redis, proxy) = (&deployment.servers[0], &deployment.proxies[0]);
+    let refusals = async || count(redis, "errorstat_NOSCRIPT").await;
+    // The server lacks the script, and its answer to that effect is held up.
+    let before = refusals().await;
+    proxy.set(Network::RepliesHeld);
+    tokio::select! {
+        _ = join_all((0..20).map(|key| records.claim([key; 32], FINGERPRINT))) => panic!("they were answered"),
+        () = async {
+            eventually("the first and the rest are refused", || async { refusals().await == before + 2 }).await;
+            state(&Records::new(&connect(redis.url(), LONG_LEASE).await).unwrap(), 0).await;
+        } => {}
     }
+    eventually("the keys are freed", || async { count(redis, "cmdstat_del").await == 20 }).await;
+    proxy.set(Network::Healthy);
+    records.locker().shutdown().await;
+    assert!(join_all((0..20).map(|key| state(&records, key))).await.iter().all(Option::is_none));
 }

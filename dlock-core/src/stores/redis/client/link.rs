@@ -1,44 +1,68 @@
 //! One connection, which is given up as soon as it breaks or falls silent.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, ServerError, Value, aio::MultiplexedConnection};
-use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
+use tokio::time::sleep;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::LockError;
 
 /// Silence is counted in several sleeps, so that a stall of our own runtime is not blamed on the server.
-const LAPS: u32 = 4;
+const LAPS: u32 = 5;
 
 pub(crate) struct Link {
     connection: MultiplexedConnection,
     pub(super) name: String,
-    patience: Duration,
-    heard: Mutex<Instant>,
+    pulse: Arc<Pulse>,
+    /// Each caller holds a clone while it waits for a reply.
+    callers: Arc<()>,
+    _watchdog: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Pulse {
+    /// A slow reply behind a long backlog is not silence, so any reply on the connection counts.
+    has_heard: AtomicBool,
+    fell_silent: AtomicBool,
     closed: CancellationToken,
+}
+
+/// One task for each link spares every command a timer.
+async fn close_when_silent(pulse: Arc<Pulse>, callers: Weak<()>, patience: Duration) {
+    let mut silent_laps = 0;
+    while silent_laps < LAPS {
+        sleep(patience / LAPS).await;
+        let is_well = pulse.has_heard.swap(false, Relaxed) || callers.strong_count() == 1;
+        silent_laps = if is_well { 0 } else { silent_laps + 1 };
+    }
+    pulse.fell_silent.store(true, Relaxed);
+    pulse.closed.cancel();
 }
 
 impl Link {
     pub(super) fn new(connection: MultiplexedConnection, name: String, patience: Duration) -> Self {
-        Self { connection, name, patience, heard: Instant::now().into(), closed: CancellationToken::new() }
+        let (pulse, callers) = (Arc::<Pulse>::default(), Arc::new(()));
+        let watchdog = tokio::spawn(close_when_silent(pulse.clone(), Arc::downgrade(&callers), patience));
+        Self { connection, name, pulse, callers, _watchdog: AbortOnDropHandle::new(watchdog) }
     }
 
     pub(crate) fn close(&self) {
-        self.closed.cancel();
+        self.pulse.closed.cancel();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.closed.is_cancelled()
+        self.pulse.closed.is_cancelled()
     }
 
     pub(crate) async fn closed(&self) {
-        self.closed.cancelled().await;
-    }
-
-    pub(super) fn last_heard(&self) -> Instant {
-        *self.heard.lock()
+        self.pulse.closed.cancelled().await;
     }
 
     pub(crate) async fn ask(&self, command: &Cmd) -> Result<Value, LockError> {
@@ -68,27 +92,16 @@ impl Link {
         refusal(error)
     }
 
-    /// A slow reply behind a long backlog is not silence, so any reply on the connection counts.
     async fn watch<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> Result<T, LockError> {
-        let mut reply = pin!(reply);
-        let (mut since, mut silent_laps) = (Instant::now(), 0);
-        let reason = loop {
-            tokio::select! {
-                biased;
-                () = self.closed() => break "the connection was closed".into(),
-                reply = &mut reply => match reply {
-                    Ok(reply) => {
-                        *self.heard.lock() = Instant::now();
-                        return Ok(reply);
-                    }
-                    Err(error) => break error.to_string(),
-                },
-                () = sleep(self.patience / LAPS) => match self.last_heard() {
-                    heard if heard > since => (since, silent_laps) = (heard, 0),
-                    _ if silent_laps + 1 == LAPS => break "it stopped answering".into(),
-                    _ => silent_laps += 1,
-                },
+        let _waiting = self.callers.clone();
+        let reason = match self.pulse.closed.run_until_cancelled(reply).await {
+            Some(Ok(reply)) => {
+                self.pulse.has_heard.store(true, Relaxed);
+                return Ok(reply);
             }
+            Some(Err(error)) => error.to_string(),
+            None if self.pulse.fell_silent.load(Relaxed) => "it stopped answering".into(),
+            None => "the connection was closed".into(),
         };
         self.close();
         Err(LockError::unavailable(format!("{}: {reason}", self.name)))

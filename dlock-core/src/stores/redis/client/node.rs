@@ -74,8 +74,7 @@ pub(crate) struct Node {
 impl Node {
     pub(super) fn start(config: &Arc<Config>, locator: Arc<dyn Locator>, past: Past) -> Arc<Self> {
         let (publisher, state) = watch::channel(None);
-        let trust =
-            Arc::new(Trust { quiet_until: Instant::now().into(), replicas: Replicas::new(config).into() });
+        let trust = Arc::new(Trust { quiet_until: None.into(), replicas: Replicas::new(config).into() });
         let keeper = Keeper { config: config.clone(), locator: locator.clone(), past, trust, publisher };
         Arc::new(Self { state, locator, _keeper: AbortOnDropHandle::new(tokio::spawn(keeper.run())) })
     }
@@ -164,7 +163,7 @@ impl Keeper {
         let verdict = self.past.meet(&self.config, link, &server, place.home_slot).await?;
         self.trust.replicas.lock().observe(&self.config, &server, place, verdict.is_new_server);
         let mut quiet_until = self.trust.quiet_until.lock();
-        *quiet_until = verdict.quiet_until.max(*quiet_until);
+        *quiet_until = Some(verdict.quiet_until).max(*quiet_until).filter(|until| *until > Instant::now());
         Ok(Some(server.run_id))
     }
 }

@@ -1,6 +1,9 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -27,7 +30,8 @@ pub(crate) struct Session {
 
 /// What a node's sessions may count on. It outlives each of them.
 pub(super) struct Trust {
-    pub(super) quiet_until: Mutex<Instant>,
+    /// `None` once it is known to be past, which spares each grant a look at the clock.
+    pub(super) quiet_until: Mutex<Option<Instant>>,
     pub(super) replicas: Mutex<Replicas>,
 }
 
@@ -45,7 +49,7 @@ impl Session {
     }
 
     pub(crate) fn may_grant(&self) -> Result<(), LockError> {
-        let pause = self.trust.quiet_until.lock().saturating_duration_since(Instant::now());
+        let pause = self.trust.quiet_until.lock().map_or(Duration::ZERO, |until| until - Instant::now());
         if pause.is_zero() {
             return Ok(());
         }
