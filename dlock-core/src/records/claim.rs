@@ -4,6 +4,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::{
     runtime::Handle,
+    sync::Mutex,
     time::{Instant, sleep, timeout},
 };
 
@@ -33,11 +34,18 @@ struct Running {
     records: Records,
     request: ClaimRequest,
     started: Instant,
+    /// Locked while a renewal is under way, since one that followed the end could write the claim back.
+    is_given_up: Mutex<bool>,
 }
 
 impl Claim {
     pub(super) fn unsent(records: &Records, request: ClaimRequest) -> Self {
-        let running = Arc::new(Running { records: records.clone(), request, started: Instant::now() });
+        let running = Arc::new(Running {
+            records: records.clone(),
+            request,
+            started: Instant::now(),
+            is_given_up: Mutex::new(false),
+        });
         Self { running, ending: None, runtime: Handle::current() }
     }
 
@@ -48,7 +56,7 @@ impl Claim {
 
     pub(super) fn confirm(&mut self) {
         self.ending = Some(Ending::Unknown);
-        let Running { records, request, started } = &*self.running;
+        let Running { records, request, started, .. } = &*self.running;
         records.locker.renewer().add(request.owner, self.running.clone(), *started + request.lease / 3);
     }
 
@@ -109,6 +117,7 @@ impl Running {
         // A claim whose reply is on its way stays "running". Any other must not be kept alive.
         if !matches!(ending, Ending::Done(_)) {
             self.stop_renewing();
+            *self.is_given_up.lock().await = true;
         }
         let end = || self.records.store.end(&self.request, ending);
         match retry("complete", self.records.timeout(), end).await {
@@ -132,6 +141,7 @@ impl Running {
 impl Lease for Running {
     fn tend(self: Arc<Self>) -> BoxFuture<'static, Option<Instant>> {
         Box::pin(async move {
+            let _renewing = Some(self.is_given_up.lock().await).filter(|is_given_up| !**is_given_up)?;
             let sent = Instant::now();
             let answer = timeout(self.records.timeout(), self.records.store.renew(&self.request)).await;
             match answer.unwrap_or_else(|_| Err(LockError::no_answer())) {

@@ -52,6 +52,8 @@ async fn cut_off(group: &Sentinel, url: String, replicas_kept: usize) {
     // For all that the holder can tell, they are electing a new primary on their side.
     let others = group.servers[1 + replicas_kept..].iter().chain(&group.sentinels[1..]);
     others.for_each(|server| server.process.freeze());
+    // The sentinel that is left forgets the others, as after a restart.
+    group.sentinels[0].run::<()>("SENTINEL RESET *").await;
     dlock_tests::soon("renewals stop counting", guard.lost()).await;
     assert_unavailable(locker.try_lock("another").await);
     group.sentinels[1].process.thaw();

@@ -1,6 +1,6 @@
 //! What is particular to the `queue` strategy: wake-ups and round trips.
 
-use std::time::Duration;
+use std::{future::ready, time::Duration};
 
 use dlock_core::{Builder, Locker};
 use dlock_tests::{
@@ -21,8 +21,7 @@ async fn batches(redis: &Redis, work: impl Future) -> Vec<String> {
     let monitor = redis::Client::open(redis.url()).unwrap().get_async_monitor().await.unwrap();
     work.await;
     redis.run::<()>("ECHO the-end").await;
-    let lines =
-        monitor.into_on_message::<String>().take_while(|line| std::future::ready(!line.contains("the-end")));
+    let lines = monitor.into_on_message::<String>().take_while(|line| ready(!line.contains("the-end")));
     let lines: Vec<_> = lines.collect().await;
     let scripts = lines.iter().filter(|line| line.contains("\"EVAL") && line.contains("lock:order"));
     let letters =
@@ -179,4 +178,43 @@ async fn a_crashed_holder_is_not_succeeded_by_its_own_waiter() {
         assert!(!lock.contains("dead waiter"), "a second lease of delay: {lock}");
     }
     drop(successor.await.unwrap().unwrap());
+}
+
+#[tokio::test]
+async fn places_and_hand_overs_follow_a_counter_that_is_ahead_of_the_clock() {
+    const AHEAD: u64 = 8_000_000_000_000_000;
+    let redis = Redis::start().await;
+    let (holder, others) = (connect(redis.url(), LONG_LEASE).await, connect(redis.url(), LONG_LEASE).await);
+    let mut guard = holder.lock("order").await.unwrap();
+    let mut waiters = Vec::new();
+    for place in 1..=4 {
+        if place == 2 {
+            let set = redis::cmd("SET").arg(b"lock:\xFFtoken").arg(AHEAD).take();
+            set.exec_async(&mut redis.connect().await.unwrap()).await.unwrap();
+        }
+        waiters.push(tokio::spawn(others.lock("order").into_future()));
+        until_waiting(&holder, "order", place).await;
+    }
+    for waiter in waiters {
+        let last = guard.token().max(AHEAD);
+        guard.release().await.unwrap();
+        guard = waiter.await.unwrap().unwrap();
+        assert!(guard.token() > last);
+    }
+}
+
+#[tokio::test]
+async fn a_line_expires_from_its_first_waiter_on() {
+    let redis = Redis::start().await;
+    let locker = connect(redis.url(), LONG_LEASE).await;
+    // The second line begins while the flag for lines is already set.
+    for key in ["a", "b"] {
+        let _guard = locker.lock(key).await.unwrap();
+        let monitor = redis::Client::open(redis.url()).unwrap().get_async_monitor().await.unwrap();
+        let _waiter = tokio::spawn(locker.lock(key).into_future());
+        let commands = monitor.into_on_message::<String>();
+        let joining = commands.skip_while(|line| ready(!line.contains("ZADD")));
+        let rest_of_script = joining.take_while(|line| ready(line.contains(" lua]")));
+        assert!(soon("it joins", rest_of_script.any(|line| ready(line.contains("PEXPIRE")))).await);
+    }
 }

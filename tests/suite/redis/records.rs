@@ -58,6 +58,20 @@ async fn a_crowd_has_one_runner_for_each_key_and_each_keeps_its_own_reply() {
 }
 
 #[tokio::test]
+async fn large_replays_do_not_share_one_answer() {
+    let (redis, records) = start().await;
+    let reply = Bytes::from(vec![9; 1 << 20]);
+    new(records.claim([1; 32], FINGERPRINT).await).unwrap().complete(reply.clone()).await;
+    let before = count(&redis, "cmdstat_evalsha").await;
+    for replay in join_all((0..20).map(|_| records.claim([1; 32], FINGERPRINT))).await {
+        assert!(
+            matches!(replay, Ok(Claimed::Existing(record)) if record.state == RecordState::Done(reply.clone()))
+        );
+    }
+    assert!(count(&redis, "cmdstat_evalsha").await >= before + 20);
+}
+
+#[tokio::test]
 async fn a_key_of_the_wrong_type_fails_alone() {
     let (redis, records) = start().await;
     let key = [&b"lock:\xFFrecord:"[..], &b"05".repeat(32)].concat();

@@ -9,24 +9,19 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot},
-    task::yield_now,
+    task::{coop::unconstrained, yield_now},
 };
 
 use super::client::Reply;
 use crate::LockError;
 
 /// Small enough that, under load, the server works on one batch while the callers of another run.
-const MAX_BATCH: usize = 128;
+pub(super) const MAX_BATCH: usize = 128;
 const MAX_IN_FLIGHT: usize = 8;
 
 /// A script that runs many operations, and answers with a list, or with a lone operation's reply as it is.
 pub(super) trait Batches: Send + Sync + 'static {
     type Operation: Send + Sync + 'static;
-
-    /// How many of a batch's places the operation takes.
-    fn places(_: &Self::Operation) -> usize {
-        1
-    }
 
     /// Leaves in `batch` the operations that were sent, in the order of their replies.
     fn send(
@@ -45,6 +40,7 @@ pub(crate) enum Grouping {
 
 pub(super) struct Queued<O> {
     pub(super) operation: O,
+    places: usize,
     reply: oneshot::Sender<Share>,
 }
 
@@ -101,14 +97,15 @@ impl<B: Batches> Committer<B> {
         Self(shared)
     }
 
-    /// The operation takes its place before this returns.
+    /// The operation is in the queue before this returns. It takes `places` of those in its batch.
     pub(super) fn submit(
         &self,
         operation: B::Operation,
+        places: usize,
     ) -> impl Future<Output = Result<Reply, LockError>> + use<B> {
         let (reply, answer) = oneshot::channel();
         let mut state = self.0.state.lock();
-        state.queue.push_back(Queued { operation, reply });
+        state.queue.push_back(Queued { operation, places, reply });
         state.submitted += 1;
         let (is_alone, number) = (state.queue.len() == 1 && state.in_flight == 0, state.submitted);
         // The task takes all that is queued, so only the first of a crowd need wake it.
@@ -174,7 +171,8 @@ impl<B: Batches> Shared<B> {
             {
                 let mut state = self.state.lock();
                 while !state.queue.is_empty() && state.in_flight < self.max_in_flight {
-                    in_flight.push(self.commit(self.next_batch(&mut state.queue)));
+                    // A batch that yielded between being built and being sent could be overtaken by the next.
+                    in_flight.push(unconstrained(self.commit(self.next_batch(&mut state.queue))));
                     state.in_flight += 1;
                 }
                 if state.closed && state.queue.is_empty() && in_flight.is_empty() {
@@ -197,7 +195,7 @@ impl<B: Batches> Shared<B> {
     fn next_batch(&self, queue: &mut VecDeque<Queued<B::Operation>>) -> Vec<Queued<B::Operation>> {
         let mut places = 0;
         let fits = |queued: &&Queued<B::Operation>| {
-            places += B::places(&queued.operation);
+            places += queued.places;
             places <= self.max_batch
         };
         let size = queue.iter().take_while(fits).count().max(1);

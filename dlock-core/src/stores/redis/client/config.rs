@@ -49,8 +49,9 @@ impl Config {
         (self.lease / 4).max(Duration::from_millis(250)).min(self.timeout / 2)
     }
 
-    /// How often each server is checked.
+    /// How often each server is checked: often enough that a reply which its caller is slow to take
+    /// does not look like silence.
     pub(crate) fn heartbeat(&self) -> Duration {
-        (self.lease / 3).min(Duration::from_secs(1))
+        (self.patience() / 2).clamp(Duration::from_millis(125), Duration::from_secs(1)).min(self.lease / 3)
     }
 }

@@ -17,6 +17,9 @@ use crate::{
 /// [`Link`] watches for silence itself.
 const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// Commands that wait for room can overtake each other. The limits on callers bound them instead.
+const NO_LIMIT: usize = 1 << 24;
+
 pub(crate) enum Dialer {
     Direct { credentials: Credentials, database: u32, tls: Option<Tls> },
     Pool(deadpool_redis::Pool),
@@ -37,8 +40,10 @@ impl Dialer {
                 connection.set_response_timeout(NO_TIMEOUT);
                 return Ok(connection);
             }
-            let settings =
-                AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+            let settings = AsyncConnectionConfig::new()
+                .set_connection_timeout(None)
+                .set_response_timeout(None)
+                .set_pipeline_buffer_size(NO_LIMIT);
             self.client(address)?.get_multiplexed_async_connection_with_config(&settings).await
         };
         let connection = self.within(config, &name, open).await?;

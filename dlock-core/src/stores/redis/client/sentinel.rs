@@ -30,8 +30,8 @@ impl Client {
     ) -> Result<Self, LockError> {
         let tls = if let Dialer::Direct { tls, .. } = &config.dialer { tls.clone() } else { None };
         let dialer = Dialer::Direct { credentials, database: 0, tls };
-        let (listed, others) = (addresses.into_iter().map(Peer::new).collect(), Mutex::default());
-        let sentinels = Arc::new(Sentinels { config: config.clone(), dialer, listed, others, service });
+        let (listed, group) = (addresses.into_iter().map(Peer::new).collect(), Mutex::default());
+        let sentinels = Arc::new(Sentinels { config: config.clone(), dialer, listed, group, service });
         Self::through(Node::start(&config, sentinels, Past::Nothing), config).await
     }
 }
@@ -40,9 +40,29 @@ struct Sentinels {
     config: Arc<Config>,
     dialer: Dialer,
     listed: Vec<Peer>,
-    /// All but one of the group, as that one knows them. They elect a primary whether the URL lists them or not.
-    others: Mutex<Vec<Arc<Peer>>>,
+    group: Mutex<Group>,
     service: String,
+}
+
+/// The sentinels that would elect a successor to `primary`, whether the URL lists them or not.
+#[derive(Default)]
+struct Group {
+    primary: Option<Address>,
+    /// All but the one that told of them.
+    others: Vec<Arc<Peer>>,
+}
+
+impl Group {
+    /// A sentinel that is cut off may forget the others, so under one primary the group never shrinks.
+    fn learn(&mut self, primary: &Address, others: &[Address]) {
+        let peer = |address: &Address| {
+            let connected = self.others.iter().find(|peer| peer.address == *address).cloned();
+            connected.unwrap_or_else(|| Arc::new(Peer::new(address.clone())))
+        };
+        if self.primary.as_ref() != Some(primary) || others.len() >= self.others.len() {
+            *self = Self { primary: Some(primary.clone()), others: others.iter().map(peer).collect() };
+        }
+    }
 }
 
 struct View {
@@ -82,16 +102,6 @@ impl Sentinels {
         Ok(View { primary, replicas, others: others.iter().filter_map(address).collect() })
     }
 
-    /// Those already known keep their connections.
-    fn learn_others(&self, addresses: &[Address]) {
-        let mut others = self.others.lock();
-        let peer = |address: &Address| {
-            let known = others.iter().find(|peer| peer.address == *address).cloned();
-            known.unwrap_or_else(|| Arc::new(Peer::new(address.clone())))
-        };
-        *others = addresses.iter().map(peer).collect();
-    }
-
     /// The sentinel's id if it names this primary. Two addresses may lead to one sentinel.
     async fn support(&self, peer: &Peer, primary: &Address) -> Option<String> {
         self.primary(peer).await.ok().filter(|named| named == primary)?;
@@ -111,8 +121,7 @@ impl Locator for Sentinels {
                         views.push(view);
                         if views.iter().filter(|view| view.primary == primary).count() > self.listed.len() / 2
                         {
-                            let others = views.iter().map(|view| &view.others[..]);
-                            self.learn_others(others.max_by_key(|others| others.len()).unwrap_or_default());
+                            views.iter().for_each(|view| self.group.lock().learn(&primary, &view.others));
                             return Ok(Place { address: Some(primary), replicas, home_slot: None });
                         }
                     }
@@ -131,7 +140,7 @@ impl Locator for Sentinels {
 
     fn vouch_for<'a>(&'a self, address: &'a Address) -> Answer<'a, ()> {
         Box::pin(async move {
-            let others = self.others.lock().clone();
+            let others = self.group.lock().others.clone();
             let group_size = self.listed.len().max(others.len() + 1);
             let unlisted = others.iter().map(Arc::as_ref).filter(|_| self.listed.len() < group_size);
             let mut pending: FuturesUnordered<_> =

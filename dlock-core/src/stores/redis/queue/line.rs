@@ -108,7 +108,7 @@ impl Lines {
         action: Action,
         request: &Arc<Request>,
     ) -> impl Future<Output = Result<Reply, LockError>> + use<> {
-        self.committer.submit(Operation(action, request.clone()))
+        self.committer.submit(Operation(action, request.clone()), 1)
     }
 
     pub(super) fn seat(&self, request: &Arc<Request>) -> Arc<Seat> {

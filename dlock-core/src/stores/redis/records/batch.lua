@@ -4,19 +4,24 @@
 -- KEYS: each operation's record
 -- ARGV: one letter for each operation, then for each the claim's `R` value and a time to live in ms
 -- The replies are in a list, unless there is only one:
---   c  claim, C  and take over an unknown outcome     1 claimed, or {value, ms to live}
+--   c  claim, C  and take over an unknown outcome     1 claimed, {value, ms to live}, or -1 to ask again alone
 --   l  claim, but create nothing, g  get              the same, or 0 if there is no record
 --   n  renew, N  and recreate                         1, or 0 if it is not ours
 --   d  done; the `D` value replaces the retention     the same
 --   f  free, u  mark as unknown                       the same
 local KEYS, ARGV, call, sub = KEYS, ARGV, redis.call, string.sub
 
+-- A huge answer would stall the server, and look like silence to the connection.
+local bytes_left = 262144
+
 local function claim_or_get(letter, key, claim, ttl)
   -- A full server refuses this, but can still give the record that is in the way.
   local created = (letter == 'c' or letter == 'C') and redis.pcall('SET', key, claim, 'NX', 'PX', ttl)
   if created and created.ok then return 1 end
+  if bytes_left < 0 then return -1 end
   local value = call('GET', key)
   if not value then return created or 0 end
+  bytes_left = bytes_left - #value
   local left = call('PTTL', key)
   local abandoned = letter == 'C' and sub(value, 1, 34) == sub(claim, 1, 34)
     and left <= (tonumber(sub(value, 67)) or -2)

@@ -21,6 +21,7 @@ static SCRIPT: Script = Script::new(include_str!("batch.lua"));
 /// A reply takes a place in its batch for each of these, so that no script stalls the server.
 const BYTES_PER_PLACE: usize = 2048;
 
+#[derive(Clone)]
 pub(super) enum Operation {
     Claim(ClaimRequest),
     Renew(ClaimRequest),
@@ -29,6 +30,10 @@ pub(super) enum Operation {
 }
 
 impl Operation {
+    pub(super) fn places(&self) -> usize {
+        1 + if let Self::End(_, Ending::Done(reply)) = self { reply.len() / BYTES_PER_PLACE } else { 0 }
+    }
+
     fn key(&self) -> &Digest {
         match self {
             Self::Claim(claim) | Self::Renew(claim) | Self::End(claim, _) => &claim.key,
@@ -76,21 +81,13 @@ pub(super) struct RecordBatches(pub(super) Client);
 impl Batches for RecordBatches {
     type Operation = Operation;
 
-    fn places(operation: &Operation) -> usize {
-        1 + if let Operation::End(_, Ending::Done(reply)) = operation {
-            reply.len() / BYTES_PER_PLACE
-        } else {
-            0
-        }
-    }
-
     async fn send(&self, batch: &mut Vec<Queued<Operation>>) -> Result<Reply, LockError> {
         // A full server refuses claims only until the script has written.
         batch.sort_by_key(|queued| !matches!(queued.operation, Operation::Claim(_)));
         let keys = self.0.keys();
         let route = keys.record(batch[0].operation.key());
         let arguments = |session: &Session, command: &mut Cmd| {
-            // A claim or renewal whose caller has left must not be sent: its end may have gone ahead.
+            // A claim whose caller has left must not be sent: its end may have gone ahead.
             batch.retain(|queued| matches!(queued.operation, Operation::End(..)) || queued.has_caller());
             let operations = || batch.iter().map(|queued| &queued.operation);
             command.arg(batch.len());

@@ -9,8 +9,8 @@ use redis::Value;
 
 use self::batch::{Operation, RecordBatches};
 use super::{
-    client::Client,
-    commit::{Committer, Grouping},
+    client::{Client, Reply},
+    commit::{Committer, Grouping, MAX_BATCH},
 };
 use crate::{
     LockError,
@@ -21,6 +21,7 @@ use crate::{
 const VERSION: u8 = b'1';
 const RUNNING: u8 = b'R';
 const DONE: u8 = b'D';
+const ASK_ALONE: Value = Value::Int(-1);
 
 pub(crate) struct RedisRecords {
     client: Client,
@@ -32,6 +33,11 @@ impl RedisRecords {
         let committer = Committer::start(RecordBatches(client.clone()), grouping);
         Arc::new(Self { client: client.clone(), committer })
     }
+
+    async fn run(&self, operation: Operation) -> Result<Reply, LockError> {
+        let reply = self.committer.submit(operation.clone(), operation.places()).await?;
+        if reply.value == ASK_ALONE { self.committer.submit(operation, MAX_BATCH).await } else { Ok(reply) }
+    }
 }
 
 impl RecordStore for RedisRecords {
@@ -41,7 +47,7 @@ impl RecordStore for RedisRecords {
 
     fn claim<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, Option<Record>> {
         Box::pin(async move {
-            let reply = self.committer.submit(Operation::Claim(claim.clone())).await?;
+            let reply = self.run(Operation::Claim(claim.clone())).await?;
             if let Value::Array(_) = reply.value {
                 return decode(reply.value).map(Some);
             }
@@ -56,20 +62,18 @@ impl RecordStore for RedisRecords {
 
     fn renew<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, bool> {
         Box::pin(async move {
-            let reply = self.committer.submit(Operation::Renew(claim.clone())).await?;
+            let reply = self.run(Operation::Renew(claim.clone())).await?;
             Ok(reply.renewal(claim.lease).await?.is_some())
         })
     }
 
     fn end<'a>(&'a self, claim: &'a ClaimRequest, ending: &'a Ending) -> Answer<'a, bool> {
-        Box::pin(
-            async move { self.committer.submit(Operation::End(claim.clone(), ending.clone())).await?.read() },
-        )
+        Box::pin(async move { self.run(Operation::End(claim.clone(), ending.clone())).await?.read() })
     }
 
     fn get<'a>(&'a self, key: &'a Digest) -> Answer<'a, Option<Record>> {
         Box::pin(async move {
-            let reply = self.committer.submit(Operation::Get(*key)).await?;
+            let reply = self.run(Operation::Get(*key)).await?;
             if let Value::Array(_) = reply.value {
                 return decode(reply.value).map(Some);
             }
