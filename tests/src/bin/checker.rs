@@ -16,7 +16,7 @@ struct Arguments {
     #[arg(long)]
     seed: Option<u32>,
     /// How many faults each scenario gets.
-    #[arg(long, default_value_t = 80)]
+    #[arg(long, default_value_t = 100)]
     faults: usize,
     /// Progress must resume within two of these.
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
