@@ -8,10 +8,11 @@ use std::{
     time::Duration,
 };
 
-use redis::{Cmd, FromRedisValue, Pipeline, RedisResult, ServerError, Value, aio::MultiplexedConnection};
+use redis::{Cmd, Pipeline, RedisResult, ServerError, Value, aio::MultiplexedConnection};
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+use super::reply::refusal;
 use crate::LockError;
 
 /// Silence is counted in several sleeps, so that a stall of our own runtime is not blamed on the server.
@@ -106,32 +107,4 @@ impl Link {
         self.close();
         Err(LockError::unavailable(format!("{}: {reason}", self.name)))
     }
-}
-
-/// Sorts a server's error into those that pass and those that do not.
-pub(crate) fn refusal(error: &ServerError) -> LockError {
-    let details = error.details().unwrap_or_default();
-    let reason = format!("{} {details}", error.code());
-    match error.code() {
-        "NOAUTH" => LockError::Config("the server wants a password, and the URL has none".into()),
-        "NOPERM" | "WRONGPASS" => LockError::Config(reason),
-        "ERR" if details.contains("can't run this command") || details.contains("ACL failure") => {
-            LockError::Config(reason)
-        }
-        "ERR" if details.starts_with("max number of clients") || details.contains("non local key") => {
-            LockError::unavailable(reason)
-        }
-        "WRONGTYPE" => LockError::Store("the key holds a value of the wrong type (WRONGTYPE)".into()),
-        "ERR" | "CROSSSLOT" => LockError::Store(reason),
-        _ => LockError::unavailable(reason),
-    }
-}
-
-/// The error leaves out the value, which may be a stored reply.
-pub(crate) fn read<T: FromRedisValue>(value: &Value) -> Result<T, LockError> {
-    if let Value::ServerError(error) = value {
-        return Err(refusal(error));
-    }
-    T::from_redis_value_ref(value)
-        .map_err(|_| LockError::Store("the server's reply has an unexpected form".into()))
 }

@@ -12,23 +12,31 @@ mod node;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod peer;
 mod replicas;
+mod reply;
 mod restart;
+mod script;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod server;
 mod session;
 
 use std::{
-    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use futures_util::future::{join_all, try_join_all};
-use redis::{Arg, Cmd, FromRedisValue, Value};
+use redis::{Arg, Cmd, Value};
 use tokio::{sync::watch, time::Instant};
 
-pub(crate) use self::{config::Config, dial::Dialer};
-pub(crate) use self::{link::read, node::Node, session::Session};
+pub(crate) use self::{
+    config::Config,
+    dial::Dialer,
+    node::Node,
+    reply::{Reply, read},
+    script::Script,
+    session::Session,
+};
 use self::{node::Fixed, restart::Past};
 use super::keys::Keys;
 use crate::{
@@ -43,47 +51,6 @@ const MAX_REDIRECTS: usize = 6;
 /// Rounded up, so that the store never keeps a lock for less than its holder counts on.
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_micros().div_ceil(1000) as u64
-}
-
-pub(crate) struct Script {
-    source: &'static str,
-    hash: OnceLock<String>,
-}
-
-impl Script {
-    pub(super) const fn new(source: &'static str) -> Self {
-        Self { source, hash: OnceLock::new() }
-    }
-
-    fn start(&self, with_source: bool) -> Cmd {
-        let mut command = Cmd::with_capacity(16, 512);
-        if with_source {
-            command.arg("EVAL").arg(self.source);
-        } else {
-            command
-                .arg("EVALSHA")
-                .arg(self.hash.get_or_init(|| redis::Script::new(self.source).get_hash().into()));
-        }
-        command
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Reply {
-    pub(crate) value: Value,
-    pub(crate) sent: Instant,
-    pub(crate) session: Arc<Session>,
-}
-
-impl Reply {
-    pub(crate) fn read<T: FromRedisValue>(&self) -> Result<T, LockError> {
-        read(&self.value)
-    }
-
-    /// Reads a yes or no to a renewal. A yes counts once the replicas have it.
-    pub(super) async fn renewal(&self, lease: Duration) -> Result<Option<Duration>, LockError> {
-        if self.read()? { self.session.replicated().await.map(|()| Some(lease)) } else { Ok(None) }
-    }
 }
 
 #[derive(Clone)]

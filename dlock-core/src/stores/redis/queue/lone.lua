@@ -1,10 +1,9 @@
 -- Put before all else in the batch script: the common cases of a lone operation, in straight lines.
 -- An idle server's caches are cold, so setting up the general path costs more than these do.
 -- Where it does not return, it has changed nothing. batch.lua has the keys, arguments and replies.
-local letter, key, entry = ARGV[1], KEYS[3], ARGV[4]
-local values = #letter == 1 and redis.call('MGET', KEYS[1], KEYS[2], key)
+local values = #ARGV[1] == 1 and redis.call('MGET', KEYS[1], KEYS[2], KEYS[3])
 if values then
-  local any_line, value = values[2], values[3]
+  local letter, key, entry, any_line, value = ARGV[1], KEYS[3], ARGV[4], values[2], values[3]
   local is_ours = value and string.find(value, entry, 1, true) == 1
   local line = any_line and string.sub(KEYS[2], 1, -2) .. ':' .. key
   local next_entry, follower
