@@ -164,8 +164,10 @@ impl Stage {
             return locks.into_iter().map(|lock| format!("{lock:?}")).collect();
         }
         let keys = join_all(self.servers.redis().into_iter().map(Redis::keys)).await.concat();
+        // `replicated` lasts a millisecond, but an idle `Locker` writes it again at each heartbeat.
         let is_meant_to_stay = |key: &String| {
-            ["token", "server", "lines"].iter().any(|kind| key.ends_with(kind)) || key.contains("record:")
+            ["token", "server", "lines", "replicated"].iter().any(|kind| key.ends_with(kind))
+                || key.contains("record:")
         };
         keys.into_iter().filter(|key| !is_meant_to_stay(key)).collect()
     }
