@@ -26,7 +26,7 @@ fn assert_clean(report: &Report) {
 
 /// The run ends at the violation: with the first fault for a homemade flaw, and after a few for a failover.
 async fn assert_caught(plan: Plan, violation: &'static str) {
-    let report = run(Plan { faults: 80, stop_at: violation, ..plan }).await;
+    let report = run(Plan { stop_at: violation, ..plan }).await;
     assert!(report.violations.iter().any(|found| found.starts_with(violation)), "{report:#?}");
 }
 
@@ -58,12 +58,12 @@ short_runs! {
 
 fn homemade(flaw: Flaw) -> Plan {
     let scenario = Scenario { name: "homemade", topology: Topology::Redis, options: "", flaw: Some(flaw) };
-    Plan { kinds: vec![Fault::Fading], faults: 1, ..plan(scenario) }
+    Plan { kinds: vec![Fault::Fading], faults: 10, ..plan(scenario) }
 }
 
 #[tokio::test]
 async fn the_homemade_strategy_passes_without_a_flaw() {
-    assert_clean(&run(homemade(Flaw::None)).await);
+    assert_clean(&run(Plan { faults: 2, ..homemade(Flaw::None) }).await);
 }
 
 #[tokio::test]
@@ -87,7 +87,7 @@ async fn a_lost_update_and_a_leftover_are_caught() {
 
 fn failover_with(options: &'static str) -> Plan {
     let scenario = Scenario { name: "careless", topology: Topology::Replicated, options, flaw: None };
-    Plan { kinds: vec![Fault::PromoteLaggard], ..plan(scenario) }
+    Plan { kinds: vec![Fault::PromoteLaggard], faults: 80, ..plan(scenario) }
 }
 
 #[tokio::test]

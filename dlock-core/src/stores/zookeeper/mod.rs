@@ -86,8 +86,9 @@ impl ZooKeeper {
 impl Backend for ZooKeeper {
     fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
         // The removals around the wait have no deadline of their own.
+        let cut_off = request.last_moment().map(|at| at + Duration::from_millis(100));
         Box::pin(async move {
-            until(request.cut_off(), self.take(request)).await.unwrap_or_else(|| Err(LockError::no_answer()))
+            until(cut_off, self.take(request)).await.unwrap_or_else(|| Err(LockError::no_answer()))
         })
     }
 

@@ -54,7 +54,9 @@ async fn a_new_key_takes_two_round_trips_and_a_replay_one() {
             match next().await {
                 line if line.contains(r#""ECHO""#) => break,
                 // A script's own calls, and the connection's heartbeat.
-                line if line.contains(" lua]") || !line.contains("record:") => {}
+                line if [" lua]", r#""PING""#, r#""INFO""#, r"\xffserver"]
+                    .iter()
+                    .any(|sign| line.contains(sign)) => {}
                 line => commands.push(line),
             }
         }
