@@ -42,13 +42,10 @@ impl Scope {
 
     /// Resolves once `check` fails.
     pub(crate) async fn lost(&self) {
-        if self.outer.is_none() {
-            return self.held.lost().await;
-        }
-        let outer: Vec<_> = self.outer_holds().map(|hold| Box::pin(hold.uncovered())).collect();
+        let Some(outer) = &self.outer else { return self.held.lost().await };
         tokio::select! {
             () = self.held.lost() => {}
-            _ = select_all(outer) => {}
+            () = outer.uncovered() => {}
         }
     }
 

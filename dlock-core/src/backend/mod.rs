@@ -4,7 +4,7 @@
 //! A strategy owns the wire. It implements [`Backend`], usually with [`poll`] or [`contend`] as its
 //! way of waiting, and is used through [`Locker::from_backend`](crate::Locker::from_backend).
 
-mod request;
+pub(crate) mod request;
 pub(crate) mod wait;
 
 use std::{sync::Arc, time::Duration};

@@ -17,8 +17,12 @@ impl Owner {
     }
 
     pub(crate) fn digits(self) -> [u8; 32] {
-        std::array::from_fn(|index| b"0123456789abcdef"[(self.0 >> (124 - 4 * index)) as usize & 15])
+        hex(self.0)
     }
+}
+
+pub(crate) fn hex(number: u128) -> [u8; 32] {
+    std::array::from_fn(|index| b"0123456789abcdef"[(number >> (124 - 4 * index)) as usize & 15])
 }
 
 impl fmt::Display for Owner {

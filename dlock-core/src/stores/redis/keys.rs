@@ -7,11 +7,10 @@ use std::{io::Write, sync::LazyLock};
 
 use crc16::{State, XMODEM};
 
-use crate::{LockError, records::Digest};
+use crate::{LockError, backend::request::hex, records::Digest};
 
 const SLOTS: u16 = 16384;
 const HELPER: u8 = 0xFF;
-const HEX: &[u8; 16] = b"0123456789abcdef";
 
 /// The cluster slot of a key.
 pub(crate) fn slot(key: &[u8]) -> u16 {
@@ -95,9 +94,9 @@ impl Keys {
     pub(super) fn record(&self, digest: &Digest) -> Vec<u8> {
         let mut key = Vec::with_capacity(self.prefix.len() + 72);
         self.write_helper(&mut key, None, "record:", "");
-        key.extend(
-            digest.iter().flat_map(|byte| [byte >> 4, byte & 15].map(|digit| HEX[usize::from(digit)])),
-        );
+        for half in digest.as_chunks().0 {
+            key.extend(hex(u128::from_be_bytes(*half)));
+        }
         key
     }
 }

@@ -9,7 +9,8 @@ end
 local function acquire(lock, entry, waits)
   -- The request was sent before, or was handed the lock while it waited.
   if holding(lock, entry) then return grant(lock, entry) end
-  if other_count(lock, entry) then return -other_count(lock, entry) end
+  local theirs = other_count(lock, entry)
+  if theirs then return -theirs end
   if not waits then
     hand_over(lock)
     return redis.call('EXISTS', lock.line) == 0 and has_room(lock, shape_inbox_lease(entry))
