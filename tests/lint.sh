@@ -6,19 +6,20 @@ tests/install.sh shellcheck=shellcheck lua-check=luacheck flake8=/usr/bin/flake8
   python3-typeshed=/usr/lib/python3/dist-packages/redis-stubs
 
 bench=(--manifest-path tests/bench/Cargo.toml)
+python3 tests/floors.py
 cargo fmt --all --check
 cargo fmt "${bench[@]}" --check
 cargo clippy --workspace --all-features --all-targets -- -D warnings
 cargo clippy "${bench[@]}" --target-dir target --ignore-rust-version -- -D warnings
-for feature in "" redis cluster sentinel zookeeper tls macros http axum suite; do
+for feature in "" redis deadpool-redis cluster sentinel zookeeper tls macros http axum suite; do
   cargo clippy -p dlock-core --no-default-features --features "$feature" -- -D warnings
 done
 cargo clippy -p dlock-tower -- -D warnings
 RUSTDOCFLAGS="-D warnings" cargo doc --workspace --all-features --no-deps
 
 shellcheck .ci/run tests/*.sh tests/bench/*.sh
-/usr/bin/flake8 --max-line-length 110 tests/interop
-/usr/bin/mypy --strict --cache-dir target/mypy tests/interop
+/usr/bin/flake8 --max-line-length 110 tests/interop tests/floors.py
+/usr/bin/mypy --strict --cache-dir target/mypy tests/interop tests/floors.py
 javac -Xlint:all,-path,-classfile -Werror -d target/java tests/interop/*.java \
   -cp "$(printf '/usr/share/java/%s.jar:' zookeeper curator-client curator-framework curator-recipes)"
 

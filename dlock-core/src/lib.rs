@@ -21,6 +21,7 @@
 //! | Feature | Default | Gives |
 //! |---|---|---|
 //! | `redis` | yes | `redis://`, `redlock://`, `tair://` |
+//! | `deadpool-redis` | yes | `Locker::from_pool` |
 //! | `macros` | yes | `#[distributed_lock]` and `key!` |
 //! | `axum` | yes | [`LockError`] as an axum response |
 //! | `cluster`, `sentinel` | | `redis+cluster://`, `redis+sentinel://` |
@@ -29,44 +30,45 @@
 //! | `http` | with `axum` | `Problem`, an error as an `http` response |
 //! | `suite` | | the behaviour suite, for authors of a strategy |
 
-mod acquire;
-pub mod backend;
-mod builder;
-mod cleanup;
-mod detach;
+mod connect;
+#[path = "backend/mod.rs"]
+mod contract;
 mod error;
-mod guard;
-mod hold;
-mod inspect;
-mod key;
-mod locked;
-mod locker;
-#[cfg(feature = "macros")]
-#[doc(hidden)]
-pub mod macro_support;
-mod nesting;
 #[cfg(feature = "http")]
-mod problem;
+mod http;
+mod key;
+mod lock;
 #[cfg(test)]
 mod properties;
 pub mod records;
-mod renewal;
-mod retry;
+mod runtime;
 mod stores;
 #[cfg(feature = "suite")]
 pub mod suite;
-mod telemetry;
-mod url;
 
-pub use acquire::Acquire;
-pub use builder::Builder;
-pub use detach::Detached;
+/// What a strategy implements, and the parts that it is built from.
+///
+/// Core owns time: deadlines, retries, renewal, the loss signal and clean-up after cancellation.
+/// A strategy owns the wire. It implements [`Backend`](backend::Backend), usually with
+/// [`poll`](backend::poll) or [`contend`](backend::contend) as its way of waiting, and is used
+/// through [`Locker::from_backend`].
+pub mod backend {
+    pub use crate::{contract::*, stores::memory::MemoryBackend};
+}
+
 #[cfg(feature = "macros")]
 pub use dlock_macros::{distributed_lock, key};
-pub use error::LockError;
-pub use guard::{Guard, Held};
-pub use inspect::{Holder, List, LockInfo, Page};
-pub use key::KeyBuilder;
-pub use locker::Locker;
+
 #[cfg(feature = "http")]
-pub use problem::{LockFailure, Problem};
+pub use self::http::{LockFailure, Problem};
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub use self::lock::macro_support;
+pub use self::{
+    backend::{Holder, LockInfo, Page},
+    connect::Builder,
+    error::{LockError, Reason},
+    key::KeyBuilder,
+    lock::{Acquire, Guard, Held, List, Locker},
+    runtime::Detached,
+};

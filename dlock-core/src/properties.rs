@@ -5,7 +5,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use crate::{
     KeyBuilder,
-    url::{Options, StoreUrl},
+    backend::{Options, StoreUrl},
 };
 
 pub(crate) fn seeded() -> ProptestConfig {

@@ -9,7 +9,7 @@ use axum::{
 use dlock_core::{Held, LockError, records::Digest};
 use http::request::Parts;
 
-use crate::digest;
+use crate::reject;
 
 /// The lock of the nearest [`LockLayer`](crate::LockLayer): an axum extractor, and a request extension.
 ///
@@ -52,7 +52,7 @@ impl IdempotencyKey {
 
     /// 64 hex digits that stand for this caller's key alone. This is the one to give a payment provider.
     pub fn scoped(&self) -> String {
-        digest::hex(self.record)
+        hex::encode(self.record)
     }
 }
 
@@ -68,7 +68,7 @@ macro_rules! extractor {
             type Rejection = LockError;
 
             async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, LockError> {
-                head.extensions.get().cloned().ok_or_else(|| LockError::Config($missing.into()))
+                head.extensions.get().cloned().ok_or_else(|| reject::logged(LockError::config($missing)))
             }
         }
 

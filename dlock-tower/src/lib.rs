@@ -39,6 +39,7 @@ mod lock;
 mod options;
 mod reject;
 mod relay;
+mod service;
 
 #[doc(no_inline)]
 pub use axum::body::Body;

@@ -31,13 +31,10 @@ impl Options {
     }
 }
 
-fn problem(
-    status: StatusCode,
-    code: &'static str,
-    title: &'static str,
-    detail: impl Into<String>,
-) -> Problem {
-    Problem { status, code, title, detail: detail.into(), retry_after: None }
+/// For an error that begins in a layer. Its reply leaves out the cause, and core logs only its own.
+pub(crate) fn logged(error: LockError) -> LockError {
+    tracing::warn!(%error, "request refused");
+    error
 }
 
 pub(crate) fn lock_error(error: LockError) -> Problem {
@@ -45,7 +42,7 @@ pub(crate) fn lock_error(error: LockError) -> Problem {
 }
 
 pub(crate) fn missing_key(detail: String) -> Problem {
-    problem(StatusCode::BAD_REQUEST, "missing-key", "Missing key", detail)
+    Problem::new(StatusCode::BAD_REQUEST, "missing-key", "Missing key", detail)
 }
 
 pub(crate) fn invalid_key(detail: String) -> Problem {
@@ -53,45 +50,42 @@ pub(crate) fn invalid_key(detail: String) -> Problem {
 }
 
 pub(crate) fn missing_scope(detail: String) -> Problem {
-    problem(StatusCode::BAD_REQUEST, "missing-scope", "Unknown caller", detail)
+    Problem::new(StatusCode::BAD_REQUEST, "missing-scope", "Unknown caller", detail)
 }
 
 pub(crate) fn invalid_scope(detail: String) -> Problem {
-    problem(StatusCode::BAD_REQUEST, "invalid-scope", "Invalid caller", detail)
+    Problem::new(StatusCode::BAD_REQUEST, "invalid-scope", "Invalid caller", detail)
 }
 
 pub(crate) fn body_too_large(limit: usize) -> Problem {
     let detail = format!("The body is longer than {limit} bytes.");
-    problem(StatusCode::PAYLOAD_TOO_LARGE, "body-too-large", "Body too large", detail)
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "body-too-large", "Body too large", detail)
 }
 
 pub(crate) fn body_timeout(timeout: Duration) -> Problem {
     let detail = format!("The body did not arrive within {timeout:?}.");
-    problem(StatusCode::REQUEST_TIMEOUT, "body-timeout", "Body too slow", detail)
+    Problem::new(StatusCode::REQUEST_TIMEOUT, "body-timeout", "Body too slow", detail)
 }
 
 pub(crate) fn body_unreadable() -> Problem {
     let detail = "The body broke off, or was not well framed.";
-    problem(StatusCode::BAD_REQUEST, "body-unreadable", "Unreadable body", detail)
+    Problem::new(StatusCode::BAD_REQUEST, "body-unreadable", "Unreadable body", detail)
 }
 
 pub(crate) fn duplicate(window: Duration) -> Problem {
     let detail = "The same request is running, or has just run.";
-    Problem {
-        retry_after: Some(window),
-        ..problem(StatusCode::CONFLICT, "duplicate", "Duplicate request", detail)
-    }
+    Problem::new(StatusCode::CONFLICT, "duplicate", "Duplicate request", detail).with_retry_after(window)
 }
 
 pub(crate) fn in_progress() -> Problem {
     let detail = "The first request with this key is still running. Retry to get its reply.";
-    let problem = problem(StatusCode::CONFLICT, "in-progress", "Request in progress", detail);
-    Problem { retry_after: Some(Duration::from_secs(1)), ..problem }
+    let problem = Problem::new(StatusCode::CONFLICT, "in-progress", "Request in progress", detail);
+    problem.with_retry_after(Duration::from_secs(1))
 }
 
 pub(crate) fn key_reused() -> Problem {
     let detail = "This key was first used with another method, URI or body.";
-    problem(StatusCode::UNPROCESSABLE_ENTITY, "key-reused", "Idempotency key reused", detail)
+    Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "key-reused", "Idempotency key reused", detail)
 }
 
 pub(crate) fn not_replayable(status: StatusCode) -> Problem {
@@ -99,10 +93,10 @@ pub(crate) fn not_replayable(status: StatusCode) -> Problem {
         "The first request with this key was answered with status {}, but its reply was too long to keep.",
         status.as_u16()
     );
-    problem(StatusCode::GONE, "not-replayable", "Done, not replayable", detail)
+    Problem::new(StatusCode::GONE, "not-replayable", "Done, not replayable", detail)
 }
 
 pub(crate) fn outcome_unknown() -> Problem {
     let detail = "The first request with this key stopped part-way, and may have had an effect.";
-    problem(StatusCode::INTERNAL_SERVER_ERROR, "outcome-unknown", "Outcome unknown", detail)
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "outcome-unknown", "Outcome unknown", detail)
 }

@@ -1,27 +1,42 @@
-//! What a strategy implements.
-//!
-//! Core owns time: deadlines, retries, renewal, the loss signal and clean-up after cancellation.
-//! A strategy owns the wire. It implements [`Backend`], usually with [`poll`] or [`contend`] as its
-//! way of waiting, and is used through [`Locker::from_backend`](crate::Locker::from_backend).
+//! All that a store needs: both traits, their requests, waiting, batching, options and TLS.
 
-pub(crate) mod request;
-pub(crate) mod wait;
+pub mod batch;
+mod identity;
+mod info;
+mod options;
+mod records;
+mod request;
+mod retry;
+mod settings;
+mod tls;
+mod url;
+mod wait;
 
 use std::{sync::Arc, time::Duration};
 
 pub use futures_util::future::BoxFuture;
-pub use request::{Identity, Owner, Request, Shape};
 use tokio::{sync::watch, time::Instant};
-pub use wait::{Backoff, Contender, contend, poll};
 
-pub use crate::stores::memory::MemoryBackend;
-use crate::{LockError, LockInfo, Page, records::RecordStore};
+pub(crate) use self::settings::{LONGEST_KEEP, Settings, within};
+pub use self::{
+    identity::{Identity, Owner},
+    info::{Holder, LockInfo, Page},
+    options::Options,
+    records::{ClaimRequest, Digest, Ending, Record, RecordState, RecordStore},
+    request::{Request, Shape},
+    retry::{Pauses, count_failure, retry},
+    tls::Tls,
+    url::{Address, Credentials, StoreUrl},
+    wait::{Backoff, Contender, SILENCE, contend, poll, until},
+};
+use crate::LockError;
 
 /// The answer to one call on a store.
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, LockError>>;
 
 /// A lock that the store has given to a request.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub struct Grant {
     /// Higher than the token of every earlier grant of the key.
     pub token: u64,
@@ -31,6 +46,13 @@ pub struct Grant {
     pub lease: Duration,
 }
 
+impl Grant {
+    /// A grant with these fields.
+    pub fn new(token: u64, sent: Instant, lease: Duration) -> Self {
+        Self { token, sent, lease }
+    }
+}
+
 /// One way of locking on one kind of store.
 ///
 /// Any future may be dropped, and any call repeated, so each must be harmless when it runs twice.
@@ -38,6 +60,7 @@ pub struct Grant {
 /// The manual's page on writing a strategy has a whole example.
 pub trait Backend: Send + Sync + 'static {
     /// Takes the lock, or fails by the later of the request's deadline and its timeout, as [`contend`] does.
+    /// Core drops a call that goes on past that.
     ///
     /// Core calls [`release`](Self::release) after every failure or cancellation, except after
     /// [`LockError::Busy`] for a request that does not [wait](Request::waits).

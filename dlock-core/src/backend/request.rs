@@ -1,35 +1,9 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::wait::SILENCE;
-use crate::{Holder, LockError};
-
-/// The random id of one attempt to lock or claim, minted before anything is sent.
-///
-/// It displays as 32 hex digits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Owner(pub u128);
-
-impl Owner {
-    pub(crate) fn random() -> Self {
-        Self(rand::random())
-    }
-
-    pub(crate) fn digits(self) -> [u8; 32] {
-        hex(self.0)
-    }
-}
-
-pub(crate) fn hex(number: u128) -> [u8; 32] {
-    std::array::from_fn(|index| b"0123456789abcdef"[(number >> (124 - 4 * index)) as usize & 15])
-}
-
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(str::from_utf8(&self.digits()).map_err(|_| fmt::Error)?)
-    }
-}
+use super::{Holder, Identity, Owner, SILENCE, Settings};
+use crate::LockError;
 
 /// Who may hold a key together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,51 +15,6 @@ pub enum Shape {
     Shared,
     /// At most this many holders.
     Permits(u32),
-}
-
-/// Who is asking, as [`Locker::inspect`](crate::Locker::inspect) shows it.
-///
-/// It displays as `process|host|label`, which [`Identity::parse`] reads back.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Identity {
-    /// The machine's host name.
-    pub host: String,
-    /// The process id.
-    pub process: u32,
-    /// The user's label, which may be empty.
-    pub label: String,
-}
-
-impl Identity {
-    pub(crate) const MAX_LABEL_BYTES: usize = 256;
-
-    pub(crate) fn of_this_process() -> Self {
-        let host = gethostname::gethostname().to_string_lossy().replace('|', "_");
-        Self { host, process: std::process::id(), label: String::new() }
-    }
-
-    pub(crate) fn labelled(&self, label: String) -> Result<Self, LockError> {
-        if label.len() > Self::MAX_LABEL_BYTES {
-            return Err(LockError::Config(format!(
-                "the label is longer than {} bytes",
-                Self::MAX_LABEL_BYTES
-            )));
-        }
-        Ok(Self { host: self.host.clone(), process: self.process, label })
-    }
-
-    /// Reads the displayed form.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (process, rest) = text.split_once('|')?;
-        let (host, label) = rest.split_once('|')?;
-        Some(Self { host: host.into(), process: process.parse().ok()?, label: label.into() })
-    }
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}|{}|{}", self.process, self.host, self.label)
-    }
 }
 
 /// One attempt to lock one key. The same request is later renewed and released.
@@ -111,6 +40,22 @@ pub struct Request {
 }
 
 impl Request {
+    /// A request that begins now, with the default settings, for a store's own tests.
+    pub fn new(key: impl Into<String>, shape: Shape) -> Self {
+        let (Settings { lease, wait, timeout, .. }, started) = (Settings::default(), Instant::now());
+        let (owner, identity) = (Owner::random(), Arc::new(Identity::of_this_process()));
+        Self {
+            key: key.into(),
+            owner,
+            shape,
+            lease,
+            identity,
+            started,
+            deadline: Some(started + wait),
+            timeout,
+        }
+    }
+
     /// False for a request that makes one attempt and takes no place in line.
     pub fn waits(&self) -> bool {
         self.deadline.is_none_or(|deadline| deadline > self.started)
@@ -138,12 +83,13 @@ impl Request {
     }
 
     /// The later of the deadline and the time that one operation may take.
-    pub(crate) fn last_moment(&self) -> Option<Instant> {
+    pub fn last_moment(&self) -> Option<Instant> {
         self.deadline.map(|deadline| deadline.max(self.started + self.timeout))
     }
 
-    /// When a call on several keys ends. One that is granted at the last moment leaves the rest time for an answer.
-    pub(crate) fn cut_off(&self) -> Option<Instant> {
-        self.last_moment().map(|at| at + SILENCE)
+    /// When a first attempt that begins at `began` must have had its answer. In a call on several keys,
+    /// one that is granted at the last moment leaves the rest a little time.
+    pub(crate) fn first_answer_by(&self, began: Instant) -> Instant {
+        self.last_moment().map_or(began + self.timeout, |at| (at + SILENCE).min(began + self.timeout))
     }
 }

@@ -4,11 +4,11 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Grant, Request};
-use crate::{LockError, retry::Pauses, telemetry};
+use super::{Grant, Pauses, Request, count_failure};
+use crate::LockError;
 
 /// An attempt this old when the wait ends is an outage, not a busy lock.
-pub(crate) const SILENCE: Duration = Duration::from_millis(500);
+pub const SILENCE: Duration = Duration::from_millis(500);
 
 /// A strategy's part in [`contend`]: how to try, and how to wait for the next try.
 pub trait Contender: Send {
@@ -30,18 +30,17 @@ pub trait Contender: Send {
 /// the request rides out failures until its deadline.
 pub async fn contend(request: &Request, mut contender: impl Contender) -> Result<Grant, LockError> {
     let mut began = Instant::now();
-    let mut give_up =
-        Some(request.cut_off().map_or(began + request.timeout, |at| at.min(began + request.timeout)));
+    let mut give_up = Some(request.first_answer_by(began));
     let mut failure = None;
     let mut seen_held = false;
-    let mut pauses = Pauses::new();
+    let mut pauses = Pauses::default();
     loop {
         let limit = give_up.map_or(began + request.timeout, |at| at.min(began + request.timeout));
         let error = match timeout_at(limit, contender.attempt()).await {
             Ok(Ok(Some(grant))) if is_fresh(&grant) => return Ok(grant),
             Ok(Ok(Some(_))) => LockError::unavailable("it took most of a lease to answer"),
             Ok(Ok(None)) => {
-                (seen_held, failure, give_up, pauses) = (true, None, request.deadline, Pauses::new());
+                (seen_held, failure, give_up, pauses) = (true, None, request.deadline, Pauses::default());
                 if is_past(request.deadline) {
                     return Err(request.busy());
                 }
@@ -60,12 +59,12 @@ pub async fn contend(request: &Request, mut contender: impl Contender) -> Result
             }
             Err(_) => failure.take().unwrap_or_else(LockError::no_answer),
         };
-        telemetry::store_error("acquire", &error);
+        count_failure("acquire", &error);
         let LockError::Unavailable { retry_after, .. } = error else { return Err(error) };
         if retry_after.is_some() {
             give_up = request.last_moment();
         }
-        let resume = Instant::now() + retry_after.unwrap_or_else(|| pauses.next());
+        let resume = Instant::now() + retry_after.unwrap_or_else(|| pauses.draw());
         if give_up.is_some_and(|at| at <= resume) {
             return Err(error);
         }
@@ -84,7 +83,8 @@ fn is_past(moment: Option<Instant>) -> bool {
     moment.is_some_and(|moment| moment <= Instant::now())
 }
 
-pub(crate) async fn until<T>(deadline: Option<Instant>, future: impl Future<Output = T>) -> Option<T> {
+/// The output of `future`, or `None` if `deadline` comes first.
+pub async fn until<T>(deadline: Option<Instant>, future: impl Future<Output = T>) -> Option<T> {
     match deadline {
         Some(deadline) => timeout_at(deadline, future).await.ok(),
         None => Some(future.await),

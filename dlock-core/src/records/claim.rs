@@ -11,9 +11,8 @@ use tokio::{
 use super::{ClaimRequest, Ending, Records};
 use crate::{
     LockError,
-    renewal::{Lease, retry_pause},
-    retry::retry,
-    telemetry,
+    backend::{count_failure, retry},
+    runtime::renewal::{Renewable, retry_pause},
 };
 
 /// How long an ending is retried in the background, and so how long it can hold up `shutdown`.
@@ -93,7 +92,8 @@ impl Drop for Claim {
         let Some(ending) = self.ending.take() else { return };
         let running = self.running.clone();
         // Only a reply is large enough to count against the limit on detached work.
-        let counted = matches!(ending, Ending::Done(_)).then(|| running.records.locker.count_detached());
+        let counted =
+            matches!(ending, Ending::Done(_)).then(|| running.records.locker.workload().count_detached());
         let persist = async move {
             let give_up = Instant::now() + PERSISTENCE;
             while let Err(error) = running.end(&ending).await {
@@ -138,7 +138,7 @@ impl Running {
 }
 
 /// Unlike a lock, a claim that lapsed is still renewed: nobody else runs in its place.
-impl Lease for Running {
+impl Renewable for Running {
     fn tend(self: Arc<Self>) -> BoxFuture<'static, Option<Instant>> {
         Box::pin(async move {
             let _renewing = Some(self.is_given_up.lock().await).filter(|is_given_up| !**is_given_up)?;
@@ -147,7 +147,7 @@ impl Lease for Running {
             match answer.unwrap_or_else(|_| Err(LockError::no_answer())) {
                 Ok(ours) => ours.then(|| sent + self.request.lease / 3),
                 Err(error) => {
-                    telemetry::store_error("renew", &error);
+                    count_failure("renew", &error);
                     Some(Instant::now() + retry_pause(self.request.lease))
                 }
             }

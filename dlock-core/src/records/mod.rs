@@ -19,14 +19,23 @@
 //! ```
 
 mod claim;
-mod store;
+mod id;
+#[cfg(feature = "http")]
+mod reply;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use claim::Claim;
-pub use store::{ClaimRequest, Digest, Ending, Record, RecordState, RecordStore};
+pub use id::{Hasher, KeyKind, record_id, scope_digest};
+#[cfg(feature = "http")]
+pub use reply::{ReplyEncoder, StoredReply};
 
-use crate::{LockError, Locker, backend::Owner, builder::within, guard::LONGEST_KEEP, retry::retry};
+pub use crate::backend::{ClaimRequest, Digest, Ending, Record, RecordState, RecordStore};
+use crate::{
+    LockError, Locker,
+    backend::{LONGEST_KEEP, Owner, within},
+    runtime::telemetry,
+};
 
 /// The outcome of [`Records::claim`].
 #[derive(Debug)]
@@ -52,7 +61,7 @@ impl Records {
     pub fn new(locker: &Locker) -> Result<Self, LockError> {
         let store = locker.backend().records().ok_or_else(|| {
             LockError::Unsupported(
-                "this store cannot keep idempotency records; connect a separate Locker to Redis or Tair for them"
+                "this store cannot keep idempotency records; connect a separate Locker to one that can"
                     .into(),
             )
         })?;
@@ -88,7 +97,8 @@ impl Records {
     /// If this fails or is dropped, a claim that did reach the store is freed in the background, for up
     /// to a minute. Failing that, its outcome is unknown.
     pub async fn claim(&self, key: Digest, fingerprint: Digest) -> Result<Claimed, LockError> {
-        let _waiting = self.locker.admit_waiter()?;
+        let _waiting =
+            self.locker.workload().admit_waiter().inspect_err(|error| telemetry::refused("claim", error))?;
         let request = self.request(key, fingerprint, Owner::random());
         let mut claim = Claim::unsent(self, request.clone());
         let attempt = || match self.store.reach(&key) {
@@ -98,7 +108,7 @@ impl Records {
             }
             Err(error) => Box::pin(std::future::ready(Err(error))),
         };
-        match retry("claim", self.timeout(), attempt).await? {
+        match self.locker.ask("claim", attempt).await? {
             None => {
                 claim.confirm();
                 Ok(Claimed::New(claim))
@@ -112,7 +122,7 @@ impl Records {
 
     /// The key's record, if it has one.
     pub async fn get(&self, key: &Digest) -> Result<Option<Record>, LockError> {
-        retry("record", self.timeout(), || self.store.get(key)).await
+        self.locker.ask("record", || self.store.get(key)).await
     }
 
     /// Ends a claim whose outcome is unknown. False, with nothing changed, for a key in any other state.
@@ -121,7 +131,7 @@ impl Records {
             return Ok(false);
         };
         let request = self.request(*key, fingerprint, owner);
-        retry("settle", self.timeout(), || self.store.end(&request, &ending)).await
+        self.locker.ask("settle", || self.store.end(&request, &ending)).await
     }
 
     fn request(&self, key: Digest, fingerprint: Digest, owner: Owner) -> ClaimRequest {

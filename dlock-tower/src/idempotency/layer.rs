@@ -2,15 +2,14 @@ use std::{borrow::Borrow, fmt, sync::Arc, time::Duration};
 
 use dlock_core::{
     LockError, Locker,
-    records::{Digest, Records},
+    records::{Digest, KeyKind, Records, ReplyEncoder, record_id},
 };
 use http::request::Parts;
 use tower::Layer;
 
-use super::{IdempotencyService, reply::LONGEST_BODY};
+use super::IdempotencyService;
 use crate::{
-    Key, Scope,
-    digest::{self, Hasher},
+    Key, Scope, digest,
     options::{Options, option_setters},
 };
 
@@ -139,7 +138,7 @@ impl IdempotencyLayer {
 
     /// The longest reply body that is kept, in bytes: 1 MiB by default, and never above 256 MiB.
     pub fn reply_limit(self, bytes: usize) -> Self {
-        self.change(|settings| settings.reply_limit = bytes.min(LONGEST_BODY))
+        self.change(|settings| settings.reply_limit = bytes.min(ReplyEncoder::LONGEST_BODY))
     }
 
     option_setters!();
@@ -159,9 +158,8 @@ impl<S> Layer<S> for IdempotencyLayer {
 }
 
 impl Settings {
-    /// Events have keys of their own, or a caller named like a webhook's scope could take one first.
     pub(super) fn record_key(&self, scope: Digest, key: &str) -> Digest {
-        Hasher::new(if self.webhook { "webhook" } else { "record" }).part(scope).part(key).finish()
+        record_id(if self.webhook { KeyKind::Webhook } else { KeyKind::Request }, scope, key)
     }
 }
 

@@ -3,7 +3,6 @@
 mod header;
 mod layer;
 mod recording;
-mod reply;
 mod service;
 mod settle;
 

@@ -1,16 +1,15 @@
 use bytes::Bytes;
-use dlock_core::records::Claim;
+use dlock_core::records::{Claim, ReplyEncoder};
 use futures_util::future::{FutureExt, OptionFuture};
 use http::HeaderMap;
 use http_body::Frame;
 
-use super::reply::Encoder;
 use crate::relay::{Cover, End};
 
 /// A claim, and the copy of its reply so far.
 pub(super) struct Recording {
     pub(super) claim: Claim,
-    pub(super) encoder: Encoder,
+    pub(super) encoder: ReplyEncoder,
     pub(super) trailers: HeaderMap,
     pub(super) too_long: bool,
 }

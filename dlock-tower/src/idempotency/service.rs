@@ -1,28 +1,20 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::response::Response;
 use bytes::Bytes;
 use dlock_core::{
     LockFailure, Problem,
-    records::{Claim, Claimed, Digest, RecordState},
+    backend::Pauses,
+    records::{Claim, Claimed, Digest, RecordState, ReplyEncoder, StoredReply},
 };
 use http::{HeaderMap, HeaderName, HeaderValue, response::Parts};
 use http_body::Body as _;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    header,
-    layer::Settings,
-    recording::Recording,
-    reply::{self, Encoder, Reply},
-};
+use super::{header, layer::Settings, recording::Recording};
 use crate::{
-    IdempotencyKey, NothingHappened, grpc,
-    incoming::Incoming,
-    inner::{Inner, tower_service},
-    key::Fault,
-    reject,
-    relay::relay,
+    IdempotencyKey, NothingHappened, buffered::Buffered, grpc, incoming::Incoming, inner::Inner, key::Fault,
+    reject, relay::relay, service::tower_service,
 };
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -82,18 +74,18 @@ async fn run<S: Inner>(
         return Ok(Response::from_parts(head, body));
     }
     let expected = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    let encoder = Encoder::new(head.status, &head.headers, expected, settings.reply_limit);
+    let encoder = ReplyEncoder::new(head.status, &head.headers, expected, settings.reply_limit);
     let recording = Recording { claim, encoder, trailers: HeaderMap::new(), too_long: false };
     Ok(relay(head, body, recording, settings.records.locker(), &settings.options).await)
 }
 
 fn replay(stored: Bytes) -> Result<Response, Problem> {
-    match reply::decode(stored).map_err(reject::lock_error)? {
-        Reply::NotReplayable(status) => Err(reject::not_replayable(status)),
-        Reply::Whole { status, mut headers, body } => {
+    match StoredReply::decode(stored).map_err(reject::logged).map_err(reject::lock_error)? {
+        StoredReply::NotReplayable(status) => Err(reject::not_replayable(status)),
+        StoredReply::Whole { status, mut headers, body, trailers } => {
             metrics::counter!("dlock_replays_total").increment(1);
             _ = headers.try_insert(REPLAYED, HeaderValue::from_static("true"));
-            let mut response = Response::new(body.into());
+            let mut response = Response::new(Buffered { data: body, trailers }.into());
             (*response.status_mut(), *response.headers_mut()) = (status, headers);
             Ok(response)
         }
@@ -123,7 +115,7 @@ impl Settings {
     }
 
     async fn claim(&self, key: Digest, fingerprint: Digest) -> Result<Admission, Problem> {
-        let (started, mut pause) = (Instant::now(), Duration::from_millis(5));
+        let (started, mut pauses) = (Instant::now(), Pauses::default());
         loop {
             let record = match self.records.claim(key, fingerprint).await.map_err(reject::lock_error)? {
                 Claimed::New(claim) => return Ok(Admission::First(claim)),
@@ -135,9 +127,8 @@ impl Settings {
                 RecordState::Done(reply) => return Ok(Admission::Retry(reply)),
                 RecordState::Unknown(_) => return Err(reject::outcome_unknown()),
                 RecordState::Running if patience.is_zero() => return Err(reject::in_progress()),
-                RecordState::Running => sleep(pause.min(patience)).await,
+                RecordState::Running => sleep(pauses.draw().min(patience)).await,
             }
-            pause = (pause * 2).min(Duration::from_millis(200));
         }
     }
 

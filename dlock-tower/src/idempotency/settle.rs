@@ -1,22 +1,17 @@
 //! Looking a key up, and settling one whose outcome is unknown.
 
-use std::convert::Infallible;
-
 use bytes::Bytes;
 use dlock_core::{
     LockError,
-    records::{Digest, Ending, RecordState},
+    records::{Digest, Ending, RecordState, ReplyEncoder, StoredReply, scope_digest},
 };
 use http::{HeaderMap, Response, StatusCode};
 
-use super::{
-    IdempotencyLayer,
-    reply::{self, Encoder, Reply},
-};
-use crate::Scope;
+use super::IdempotencyLayer;
 
 /// How far the first request with a key got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// Its runner is alive.
     Running,
@@ -64,9 +59,9 @@ impl IdempotencyLayer {
         Ok(Some(match record.state {
             RecordState::Running => Outcome::Running,
             RecordState::Unknown(_) => Outcome::Unknown,
-            RecordState::Done(stored) => match reply::decode(stored)? {
-                Reply::Whole { status, .. } => Outcome::Done { status, replayable: true },
-                Reply::NotReplayable(status) => Outcome::Done { status, replayable: false },
+            RecordState::Done(stored) => match StoredReply::decode(stored)? {
+                StoredReply::Whole { status, .. } => Outcome::Done { status, replayable: true },
+                StoredReply::NotReplayable(status) => Outcome::Done { status, replayable: false },
             },
         }))
     }
@@ -95,9 +90,9 @@ impl IdempotencyLayer {
     ) -> Result<bool, LockError> {
         let (head, body) = reply.map(Into::into).into_parts();
         let limit = self.settings.reply_limit;
-        let mut encoder = Encoder::new(head.status, &head.headers, body.len(), limit);
+        let mut encoder = ReplyEncoder::new(head.status, &head.headers, body.len(), limit);
         if !encoder.push(&body) {
-            return Err(LockError::Config(format!("the reply is longer than {limit} bytes (`reply_limit`)")));
+            return Err(LockError::config(format!("the reply is longer than {limit} bytes (`reply_limit`)")));
         }
         self.settings
             .records
@@ -106,7 +101,6 @@ impl IdempotencyLayer {
     }
 
     fn locate(&self, scope: &[&str], key: &str) -> Digest {
-        let Ok(scope) = Scope::digest_of(scope.iter().map(Ok::<_, Infallible>));
-        self.settings.record_key(scope, key)
+        self.settings.record_key(scope_digest(scope), key)
     }
 }

@@ -6,7 +6,7 @@ mod source;
 
 use std::{borrow::Cow, fmt::Display, str::FromStr, sync::Arc};
 
-use dlock_core::KeyBuilder;
+use dlock_core::{KeyBuilder, records::Hasher};
 use http::request::Parts;
 pub use scope::Scope;
 use source::Source;
@@ -59,7 +59,7 @@ impl Key {
     /// The digest of the body. A multipart boundary does not count.
     pub fn body() -> Self {
         Self::from_body(|head, body| {
-            Some(digest::hex(digest::Hasher::new("body").body(&head.headers, body).finish()))
+            Some(hex::encode(digest::with_body(Hasher::new("body"), &head.headers, body)))
         })
     }
 
@@ -110,7 +110,7 @@ impl Key {
 
     /// Puts a digest in place of each value, for one that is secret or long.
     pub fn hashed(self) -> Self {
-        self.convert(|text| Some(digest::hex(digest::Hasher::new("value").part(text).finish())))
+        self.convert(|text| Some(hex::encode(Hasher::new("value").part(text).finish())))
     }
 
     fn convert(self, conversion: fn(&str) -> Option<String>) -> Self {
@@ -143,7 +143,7 @@ impl Key {
         name.finish().map_err(Fault::Lock)
     }
 
-    /// A lone value as it is, and several as in a lock's name.
+    /// A single value as it is, and several as in a lock's name.
     pub(crate) fn text(&self, request: &Incoming) -> Result<String, Fault> {
         match &self.0[..] {
             [source] => source.value(request).map(Cow::into_owned),

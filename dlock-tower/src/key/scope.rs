@@ -1,10 +1,13 @@
 use std::fmt::Display;
 
-use dlock_core::{Problem, records::Digest};
+use dlock_core::{
+    Problem,
+    records::{Digest, scope_digest},
+};
 use http::request::Parts;
 
 use super::{Fault, Key};
-use crate::{digest::Hasher, incoming::Incoming, options::Options, reject};
+use crate::{incoming::Incoming, options::Options, reject};
 
 /// Whose request this is. Requests of different scopes never meet, and one with no scope gets 400.
 ///
@@ -49,21 +52,11 @@ impl Scope {
     pub(crate) async fn digest(&self, request: &mut Incoming, options: &Options) -> Result<Digest, Problem> {
         request.prepare(&self.0, options).await?;
         let values = self.0.0.iter().map(|source| source.value(request));
-        Self::digest_of(values).map_err(|fault| match fault {
+        values.collect::<Result<Vec<_>, _>>().map(scope_digest).map_err(|fault| match fault {
             Fault::Missing(detail) => reject::missing_scope(detail),
             Fault::Invalid(detail) => reject::invalid_scope(detail),
             Fault::Lock(error) => reject::lock_error(error),
         })
-    }
-
-    pub(crate) fn digest_of<E>(
-        values: impl Iterator<Item = Result<impl AsRef<str>, E>>,
-    ) -> Result<Digest, E> {
-        let mut hasher = Hasher::new("scope");
-        for value in values {
-            hasher.part(value?.as_ref());
-        }
-        Ok(hasher.finish())
     }
 }
 

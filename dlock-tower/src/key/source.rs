@@ -84,9 +84,9 @@ impl Source {
         match (found, self) {
             (Ok(Some(value)), _) if !value.is_empty() => Ok(value),
             (Ok(Some(_)), _) => Err(Fault::Invalid(format!("The {self:?} is empty."))),
-            (Ok(None), Self::Path(_)) => Err(Fault::Lock(LockError::Config(format!(
+            (Ok(None), Self::Path(_)) => Err(Fault::Lock(reject::logged(LockError::config(format!(
                 "the layer cannot see the {self:?}: add it with `route_layer`, to routes that have the parameter"
-            )))),
+            ))))),
             (Ok(None), _) => Err(Fault::Missing(format!("The {self:?} is missing."))),
             (Err(reason), _) => Err(Fault::Invalid(format!("The {self:?} {reason}."))),
         }

@@ -1,7 +1,7 @@
 //! `LockLayer`: a lock around a request, named by a key or by the request itself.
 
-mod holding;
 mod layer;
+mod request_lock;
 mod service;
 
 pub use layer::{Duplicates, Keyed, LockLayer};

@@ -1,19 +1,15 @@
 use std::sync::Arc;
 
 use axum::response::Response;
-use dlock_core::{Guard, LockError, Problem, backend::Shape};
+use dlock_core::{Guard, LockError, Problem, backend::Shape, records::Hasher};
 
 use super::{
-    holding::Holding,
     layer::{Settings, Subject},
+    request_lock::RequestLock,
 };
 use crate::{
-    HeldLock, Key, Scope,
-    digest::{self, Hasher},
-    incoming::Incoming,
-    inner::{Inner, tower_service},
-    reject,
-    relay::relay,
+    HeldLock, Key, Scope, digest, incoming::Incoming, inner::Inner, reject, relay::relay,
+    service::tower_service,
 };
 
 /// The service that a [`LockLayer`](crate::LockLayer) makes.
@@ -41,8 +37,8 @@ async fn serve<S: Inner>(
     };
     match guard {
         Ok(guard) => {
-            let holding = Holding::new(guard, settings.window);
-            settings.locker.detach(run(settings.clone(), inner, request, holding)).await
+            let lock = RequestLock::new(guard, settings.window);
+            settings.locker.detach(run(settings.clone(), inner, request, lock)).await
         }
         Err(problem) => Ok(settings.options.refuse(problem, request.grpc_content_type())),
     }
@@ -52,23 +48,23 @@ async fn run<S: Inner>(
     settings: Arc<Settings>,
     inner: S,
     mut request: Incoming,
-    mut holding: Holding,
+    mut lock: RequestLock,
 ) -> Result<Response, S::Error> {
-    let (held, grpc) = (holding.held().clone(), request.grpc_content_type());
+    let (held, grpc) = (lock.held().clone(), request.grpc_content_type());
     request.head.extensions.insert(HeldLock(held.clone()));
     match held.protect(inner.run(request)).await {
         Ok(Ok(response)) => {
             let (head, body) = response.into_parts();
-            holding.answered(&head);
-            Ok(relay(head, body, holding, &settings.locker, &settings.options).await)
+            lock.answered(&head);
+            Ok(relay(head, body, lock, &settings.locker, &settings.options).await)
         }
         // An error is how tower's timeout reports a handler that it has dropped.
         Ok(Err(error)) => {
-            holding.run_out();
+            lock.run_out();
             Err(error)
         }
         Err(lost) => {
-            holding.run_out();
+            lock.run_out();
             Ok(settings.options.render(reject::lock_error(lost), grpc))
         }
     }
@@ -96,7 +92,7 @@ impl Settings {
         let scope = scope.digest(request, &self.options).await?;
         request.read_body(&self.options).await?;
         let fingerprint = digest::request(&request.head, request.body());
-        let name = digest::hex(Hasher::new("duplicate").part(scope).part(fingerprint).finish());
+        let name = hex::encode(Hasher::new("duplicate").part(scope).part(fingerprint).finish());
         self.locker.try_lock(["duplicate:", &name].concat()).await.map_err(|error| match error {
             LockError::Busy { .. } => {
                 metrics::counter!("dlock_duplicates_refused_total").increment(1);

@@ -37,6 +37,6 @@ impl IntoResponse for AppError {
                 (StatusCode::INTERNAL_SERVER_ERROR, "database", "Database error")
             }
         };
-        Problem { status, code, title, detail: self.to_string(), retry_after: None }.into_response()
+        Problem::new(status, code, title, self.to_string()).into_response()
     }
 }

@@ -4,11 +4,11 @@
 mod faults;
 pub mod history;
 mod ledger;
+mod observer;
 mod planted;
 mod scenario;
 mod servers;
 mod stage;
-mod witness;
 mod worker;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};

@@ -71,7 +71,7 @@ impl Backend for Homemade {
         let script = if self.flaw == Flaw::NoLock { ADMIT_ANYONE } else { ACQUIRE };
         let attempt = move || async move {
             let (token, sent) = self.eval(script, request, request.lease).await?;
-            Ok((token > 0).then_some(Grant { token, sent, lease: request.lease }))
+            Ok((token > 0).then_some(Grant::new(token, sent, request.lease)))
         };
         Box::pin(async move {
             poll(request, &(Duration::from_millis(5)..=Duration::from_millis(10)), attempt).await

@@ -17,8 +17,8 @@ use tower::ServiceExt;
 use super::{
     history::{Event, PERMITS, Role, now},
     ledger::Ledger,
+    observer::{Observer, report},
     planted::{Flaw, Homemade},
-    witness::{Witness, report},
 };
 
 const COUNTERS: usize = 6;
@@ -146,13 +146,13 @@ impl Worker {
             Role::Permit => self.locker.permit(&keys[0], PERMITS),
         };
         let guard = take(acquire, random).await?;
-        let witness = Witness::new(&guard, &keys, role);
+        let observer = Observer::new(&guard, &keys, role);
         match job {
-            Job::Count => self.add(&witness, &[1]).await,
-            Job::Transfer => self.add(&witness, &[-7, 7]).await,
-            Job::Sit => witness.stay(Duration::MAX).await,
-            Job::Camp => witness.stay(self.orders.lease.mul_f64(random.random_range(0.05..1.5))).await,
-            _ => witness.stay(MILLISECOND).await,
+            Job::Count => self.add(&observer, &[1]).await,
+            Job::Transfer => self.add(&observer, &[-7, 7]).await,
+            Job::Sit => observer.stay(Duration::MAX).await,
+            Job::Camp => observer.stay(self.orders.lease.mul_f64(random.random_range(0.05..1.5))).await,
+            _ => observer.stay(MILLISECOND).await,
         }
         if random.random_ratio(3, 4) {
             _ = guard.release().await;
@@ -161,18 +161,18 @@ impl Worker {
     }
 
     /// A read, and then a write of what was read plus `amounts`.
-    async fn add(&self, witness: &Witness<'_>, amounts: &[i64]) {
-        let Witness { held, keys, .. } = *witness;
+    async fn add(&self, observer: &Observer<'_>, amounts: &[i64]) {
+        let Observer { held, keys, .. } = *observer;
         let update = async {
             let values = self.ledger.access(held, keys, &[]).await?;
             let values: Vec<_> = values.iter().zip(amounts).map(|(value, amount)| value + amount).collect();
             self.ledger.access(held, keys, &values).await
         };
-        let (at_first, updated, at_last) = (witness.valid_at(), update.await, witness.valid_at());
+        let (at_first, updated, at_last) = (observer.valid_at(), update.await, observer.valid_at());
         if updated.is_none() && at_last.is_some() {
             report(&Event::Fenced(keys.join(" "), held.token()));
         }
-        witness.testify(at_last.or(at_first));
+        observer.report_interval(at_last.or(at_first));
     }
 
     /// Keys come from the shared clock, so that processes send the same ones, fresh and as retries
@@ -211,7 +211,7 @@ async fn take(acquire: Acquire, random: &mut SmallRng) -> Option<Guard> {
 
 fn app(locker: &Locker, lease: Duration) -> Router {
     async fn locked(HeldLock(held): HeldLock) {
-        Witness::new(&held, &[held.key().to_owned()], Role::Exclusive).stay(MILLISECOND).await;
+        Observer::new(&held, &[held.key().to_owned()], Role::Exclusive).stay(MILLISECOND).await;
     }
     async fn keyed(key: IdempotencyKey, Extension(sent): Extension<u64>) {
         report(&Event::Ran(key.as_str().to_owned(), sent..now()));

@@ -9,8 +9,8 @@ use std::{
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
-    LockError, LockInfo,
-    backend::{Owner, Request, Shape},
+    LockError,
+    backend::{LockInfo, Owner, Request, Shape},
 };
 
 #[derive(Default)]

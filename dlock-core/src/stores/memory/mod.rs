@@ -20,17 +20,18 @@ use tokio::{
 
 use self::{lock::Lock, records::MemoryRecords};
 use crate::{
-    LockError, LockInfo, Page,
-    backend::{Answer, Backend, Contender, Grant, Owner, Request, Shape, contend, wait::until},
-    records::RecordStore,
-    url::StoreUrl,
+    LockError,
+    backend::{
+        Answer, Backend, Contender, Grant, LockInfo, Owner, Page, RecordStore, Request, Shape, StoreUrl,
+        contend, until,
+    },
 };
 
 const DEFAULT_RECORD_BYTES: usize = 256 << 20;
 
-pub(super) fn connect(mut url: StoreUrl) -> Result<Box<dyn Backend>, LockError> {
+pub(crate) fn connect(mut url: StoreUrl) -> Result<Box<dyn Backend>, LockError> {
     if !url.is_bare() {
-        return Err(LockError::Config("`memory://` takes no host, user or path".into()));
+        return Err(LockError::config("`memory://` takes no host, user or path"));
     }
     // No other client shares this store, so the prefix changes nothing.
     url.options.prefix();

@@ -12,8 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     LockError,
-    backend::{Answer, Owner},
-    records::{ClaimRequest, Digest, Ending, Record, RecordState, RecordStore},
+    backend::{Answer, ClaimRequest, Digest, Ending, Owner, Record, RecordState, RecordStore},
 };
 
 /// What a record counts for beside its reply.

@@ -6,10 +6,7 @@
 use std::{fmt::Display, io::Write, time::Duration};
 
 use super::client::millis;
-use crate::{
-    Holder, LockInfo,
-    backend::{Identity, Owner, Request, Shape},
-};
+use crate::backend::{Holder, Identity, LockInfo, Owner, Request, Shape};
 
 pub(super) fn write(text: &mut Vec<u8>, owner: impl Display, request: &Request, inbox: &str) {
     let (lease, identity) = (millis(request.lease), &request.identity);
@@ -29,7 +26,7 @@ pub(crate) fn plain(owner: impl Display, request: &Request) -> Vec<u8> {
 
 pub(super) fn parse(entry: &str) -> Option<(Owner, Shape, Identity)> {
     let mut fields = entry.splitn(5, '|');
-    let owner = Owner(u128::from_str_radix(fields.next()?.get(..32)?, 16).ok()?);
+    let owner = Owner::parse(fields.next()?.get(..32)?)?;
     let shape = match fields.next()? {
         "x" => Shape::Exclusive,
         "s" => Shape::Shared,

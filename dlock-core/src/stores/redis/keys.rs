@@ -7,7 +7,7 @@ use std::{io::Write, sync::LazyLock};
 
 use crc16::{State, XMODEM};
 
-use crate::{LockError, backend::request::hex, records::Digest};
+use crate::{LockError, backend::Digest};
 
 const SLOTS: u16 = 16384;
 const HELPER: u8 = 0xFF;
@@ -47,7 +47,7 @@ pub(crate) struct Keys {
 impl Keys {
     pub(super) fn new(prefix: String, clustered: bool) -> Result<Self, LockError> {
         if clustered && prefix.contains(['{', '}']) {
-            return Err(LockError::Config("on a cluster the prefix must not contain braces".into()));
+            return Err(LockError::config("on a cluster the prefix must not contain braces"));
         }
         Ok(Self { prefix, clustered })
     }
@@ -94,9 +94,9 @@ impl Keys {
     pub(super) fn record(&self, digest: &Digest) -> Vec<u8> {
         let mut key = Vec::with_capacity(self.prefix.len() + 72);
         self.write_helper(&mut key, None, "record:", "");
-        for half in digest.as_chunks().0 {
-            key.extend(hex(u128::from_be_bytes(*half)));
-        }
+        let start = key.len();
+        key.resize(start + 64, 0);
+        hex::encode_to_slice(digest, &mut key[start..]).expect("32 bytes are 64 digits");
         key
     }
 }

@@ -1,7 +1,6 @@
 //! Redis, alone, under Sentinel or as a cluster, and Redlock over several servers.
 
 pub(super) mod client;
-pub(super) mod commit;
 pub(super) mod entry;
 pub(super) mod keys;
 mod poll;
@@ -15,12 +14,10 @@ mod vote;
 use std::{sync::Arc, time::Duration};
 
 use self::client::{Client, Config, Dialer};
-use super::{tair, tls::Tls};
+use super::tair;
 use crate::{
     LockError,
-    backend::{Backend, Backoff},
-    builder::Settings,
-    url::{Address, Options, StoreUrl},
+    backend::{Address, Backend, Backoff, Options, Settings, StoreUrl, Tls},
 };
 
 const PORT: u16 = 6379;
@@ -50,7 +47,7 @@ impl Strategy {
     }
 }
 
-pub(super) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
+pub(crate) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
     let scheme = url.scheme.clone();
     let tls = Tls::from_options(&mut url.options, scheme.starts_with("rediss"))?;
     let (family, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
@@ -86,6 +83,7 @@ pub(super) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Bo
     Ok(strategy.on(client))
 }
 
+#[cfg(feature = "deadpool-redis")]
 pub(crate) async fn connect_pool(
     pool: deadpool_redis::Pool,
     mut options: Options,
@@ -100,7 +98,7 @@ pub(crate) async fn connect_pool(
 #[cfg(feature = "cluster")]
 async fn connect_cluster(config: Config, url: StoreUrl, database: u32) -> Result<Client, LockError> {
     if database != 0 {
-        return Err(LockError::Config("a cluster has only database 0".into()));
+        return Err(LockError::config("a cluster has only database 0"));
     }
     let seeds = url.addresses(PORT)?;
     url.options.finish()?;
@@ -109,7 +107,7 @@ async fn connect_cluster(config: Config, url: StoreUrl, database: u32) -> Result
 
 #[cfg(not(feature = "cluster"))]
 async fn connect_cluster(_: Config, _: StoreUrl, _: u32) -> Result<Client, LockError> {
-    Err(super::disabled("cluster"))
+    Err(LockError::needs_feature("cluster"))
 }
 
 #[cfg(feature = "sentinel")]
@@ -118,19 +116,18 @@ async fn connect_sentinel(
     mut url: StoreUrl,
     service: Option<String>,
 ) -> Result<Client, LockError> {
-    let service = service.ok_or_else(|| {
-        LockError::Config("name the service, as in `redis+sentinel://a,b,c/mymaster`".into())
-    })?;
+    let service = service
+        .ok_or_else(|| LockError::config("name the service, as in `redis+sentinel://a,b,c/mymaster`"))?;
     let [username, password] = ["sentinel_username", "sentinel_password"].map(|name| url.options.text(name));
     let sentinels = url.addresses(26379)?;
     url.options.finish()?;
-    Client::sentinel(Arc::new(config), sentinels, crate::url::Credentials { username, password }, service)
+    Client::sentinel(Arc::new(config), sentinels, crate::backend::Credentials { username, password }, service)
         .await
 }
 
 #[cfg(not(feature = "sentinel"))]
 async fn connect_sentinel(_: Config, _: StoreUrl, _: Option<String>) -> Result<Client, LockError> {
-    Err(super::disabled("sentinel"))
+    Err(LockError::needs_feature("sentinel"))
 }
 
 fn database(path: &[String]) -> Result<u32, LockError> {
@@ -139,12 +136,12 @@ fn database(path: &[String]) -> Result<u32, LockError> {
         [number] => number.trim().parse().ok(),
         _ => None,
     }
-    .ok_or_else(|| LockError::Config("the URL's path must end in a database number, or be empty".into()))
+    .ok_or_else(|| LockError::config("the URL's path must end in a database number, or be empty"))
 }
 
 fn only_address(url: &StoreUrl) -> Result<Address, LockError> {
     let [address] = url.addresses(PORT)?.try_into().map_err(|_| {
-        LockError::Config("this scheme takes one host; see redis+cluster, redis+sentinel and redlock".into())
+        LockError::config("this scheme takes one host; see redis+cluster, redis+sentinel and redlock")
     })?;
     Ok(address)
 }

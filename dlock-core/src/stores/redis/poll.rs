@@ -9,15 +9,15 @@ use tokio::sync::watch;
 
 use super::{
     client::{Client, Reply, Script, millis},
-    commit::Grouping,
     entry, keys,
     records::RedisRecords,
     scan,
 };
 use crate::{
-    LockError, LockInfo, Page,
-    backend::{Answer, Backend, Backoff, Grant, Owner, Request, poll},
-    records::RecordStore,
+    LockError,
+    backend::{
+        Answer, Backend, Backoff, Grant, LockInfo, Owner, Page, RecordStore, Request, batch::Grouping, poll,
+    },
 };
 
 static SCRIPT: Script =

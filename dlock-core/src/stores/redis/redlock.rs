@@ -14,10 +14,8 @@ use super::{
     vote::{Votes, vote},
 };
 use crate::{
-    LockError, LockInfo, Page,
-    backend::{Answer, Backend, Backoff, Grant, Owner, Request, poll, wait::until},
-    retry::retry,
-    url::Address,
+    LockError,
+    backend::{Address, Answer, Backend, Backoff, Grant, LockInfo, Owner, Page, Request, poll, retry, until},
 };
 
 /// How long the last members may take once a majority has answered without agreeing.
@@ -38,7 +36,7 @@ impl Redlock {
         backoff: Backoff,
     ) -> Result<Self, LockError> {
         if addresses.len() < 3 {
-            return Err(LockError::Config("Redlock needs at least three independent servers".into()));
+            return Err(LockError::config("Redlock needs at least three independent servers"));
         }
         Ok(Self {
             members: Client::independent(Arc::new(config), addresses).await?,

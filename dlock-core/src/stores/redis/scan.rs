@@ -6,7 +6,10 @@ use futures_util::future::join_all;
 use redis::cmd;
 
 use super::client::{Client, Node, read};
-use crate::{LockError, LockInfo, Page, backend::Backend};
+use crate::{
+    LockError,
+    backend::{Backend, LockInfo, Page},
+};
 
 /// Bounds the work of one page in a store that has many keys and few locks.
 const MAX_SCANS: usize = 50;
@@ -53,7 +56,7 @@ impl Scan<'_> {
         };
         let (mut server, mut position) = cursor
             .map_or(Some((0, 0)), parse)
-            .ok_or_else(|| LockError::Config("the cursor is not from an earlier page".into()))?;
+            .ok_or_else(|| LockError::config("the cursor is not from an earlier page"))?;
         let literal = self.store_prefix.chars().chain(prefix.chars());
         let escaped = literal.flat_map(|c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]));
         let pattern: String = escaped.chain(['*']).collect();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::time::Instant;
 
-use crate::{LockError, backend::wait::until};
+use crate::{LockError, backend::until};
 
 /// What the members said, each with its index.
 pub(super) struct Votes<T> {
@@ -38,7 +38,7 @@ impl<T> Votes<T> {
         let soonest = self.pauses.iter().min().filter(|_| self.pauses.len() > self.members - self.majority());
         match self.error.unwrap_or_else(LockError::no_answer) {
             LockError::Unavailable { reason, .. } => LockError::Unavailable {
-                reason: format!("no majority of the servers agrees: {reason}"),
+                reason: format!("no majority of the servers agrees: {reason}").into(),
                 retry_after: soonest.copied(),
             },
             error => error,

@@ -13,13 +13,13 @@ use redis::{Cmd, Value, cmd};
 use tokio::sync::watch;
 
 use crate::{
-    LockError, LockInfo, Page,
-    backend::{Answer, Backend, Backoff, Grant, Owner, Request, poll},
-    records::RecordStore,
-    retry::retry,
+    LockError,
+    backend::{
+        Answer, Backend, Backoff, Grant, LockInfo, Owner, Page, RecordStore, Request, batch::Grouping, poll,
+        retry,
+    },
     stores::redis::{
         client::{Client, Reply, millis},
-        commit::Grouping,
         entry,
         records::RedisRecords,
         scan,
@@ -97,9 +97,9 @@ impl Versioned {
     pub(crate) async fn connect(client: Client, backoff: Backoff) -> Result<Self, LockError> {
         let probe = Cell::new(&client, &Owner::random().to_string());
         match retry("connect", client.timeout(), || probe.get()).await {
-            Err(LockError::Store(reason)) if reason.contains("unknown command") => Err(LockError::Config(
-                "the server has no TairString (EXGET is unknown); use `redis://`".into(),
-            )),
+            Err(LockError::Store(reason)) if reason.contains("unknown command") => {
+                Err(LockError::config("the server has no TairString (EXGET is unknown); use `redis://`"))
+            }
             Err(error) => Err(error),
             Ok(_) => Ok(Self {
                 records: RedisRecords::start(&client, Grouping::Apart),

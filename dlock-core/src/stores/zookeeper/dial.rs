@@ -9,9 +9,7 @@ use zookeeper_client::{Acls, Client, Connector, Error};
 use super::errors::failure;
 use crate::{
     LockError,
-    builder::Settings,
-    stores::tls::Tls,
-    url::{Credentials, StoreUrl},
+    backend::{Credentials, Settings, StoreUrl, Tls},
 };
 
 const DEFAULT_PORT: u16 = 2181;
@@ -45,7 +43,7 @@ impl Dialer {
             }
             _ => {
                 let reason = "ZooKeeper takes both a user, without `:`, and a password, or neither";
-                return Err(LockError::Config(reason.into()));
+                return Err(LockError::config(reason));
             }
         };
         let tls = Tls::from_options(&mut url.options, false)?;
@@ -91,7 +89,7 @@ impl Dialer {
 
 #[cfg(feature = "tls")]
 fn tls_options(tls: &Tls) -> Result<zookeeper_client::TlsOptions, LockError> {
-    let config = |reason: &str| LockError::Config(reason.into());
+    let config = |reason: &str| LockError::config(reason);
     let ca = tls.ca.as_ref().ok_or_else(|| config("TLS to ZooKeeper needs `tls_ca`, a PEM file"))?;
     let options = zookeeper_client::TlsOptions::new().with_pem_ca(ca).ok();
     let options = options

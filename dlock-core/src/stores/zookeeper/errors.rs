@@ -15,15 +15,15 @@ pub(super) fn failure(error: impl Into<Error>) -> LockError {
         | Error::SessionMoved
         | Error::ClientClosed
         | Error::Throttled
-        | Error::NotReadOnly) => LockError::unavailable(format!("ZooKeeper: {error}")),
+        | Error::NotReadOnly) => LockError::unavailable(format!("ZooKeeper: {error}")).caused_by(error),
         // The client's words for a request that was cut short by the end of its runtime.
         Error::UnexpectedError(text) if text.ends_with("but got none") => {
             LockError::unavailable("the runtime of the ZooKeeper session has stopped")
         }
-        Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => LockError::Config(
-            "ZooKeeper refused access: the user or password is wrong or missing, or an ACL forbids it".into(),
+        Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => LockError::config(
+            "ZooKeeper refused access: the user or password is wrong or missing, or an ACL forbids it",
         ),
-        error => LockError::Store(format!("ZooKeeper: {error}")),
+        error => LockError::store(format!("ZooKeeper: {error}")).caused_by(error),
     }
 }
 
@@ -45,5 +45,5 @@ pub(super) fn applied<T>(result: Result<T, impl Into<Error>>) -> Result<bool, Lo
 }
 
 pub(super) fn not_a_lock(path: &str) -> LockError {
-    LockError::Store(format!("the znode {path:?} is not a lock of this strategy"))
+    LockError::store(format!("the znode {path:?} is not a lock of this strategy"))
 }

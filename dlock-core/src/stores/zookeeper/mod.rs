@@ -1,14 +1,14 @@
 //! Locks as ephemeral znodes. They last as long as the session, so a renewal only proves that it lives.
 
-mod claims;
 mod dial;
 mod errors;
+mod heartbeat;
 mod line;
+mod node_data;
 mod operate;
+mod ownership;
 mod paths;
 mod poll;
-mod pulse;
-mod record;
 mod removal;
 mod renewals;
 mod sequential;
@@ -21,14 +21,13 @@ use std::{sync::Arc, time::Duration};
 
 use self::{dial::Dialer, paths::Paths, session::Sessions};
 use crate::{
-    LockError, LockInfo, Page,
-    backend::{Answer, Backend, Backoff, Grant, Owner, Request, Shape, wait::until},
-    builder::Settings,
-    retry::retry,
-    url::StoreUrl,
+    LockError,
+    backend::{
+        Answer, Backend, Backoff, Grant, LockInfo, Owner, Page, Request, Settings, Shape, StoreUrl, retry,
+    },
 };
 
-pub(super) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
+pub(crate) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
     let strategy = match url.options.choice("strategy", &["sequential", "watch", "poll"])? {
         "sequential" => Strategy::Sequential,
         "watch" => Strategy::Watch,
@@ -85,11 +84,7 @@ impl ZooKeeper {
 
 impl Backend for ZooKeeper {
     fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
-        // The removals around the wait have no deadline of their own.
-        let cut_off = request.last_moment().map(|at| at + Duration::from_millis(100));
-        Box::pin(async move {
-            until(cut_off, self.take(request)).await.unwrap_or_else(|| Err(LockError::no_answer()))
-        })
+        Box::pin(self.take(request))
     }
 
     fn renew<'a>(&'a self, request: &'a Arc<Request>, _: Duration) -> Answer<'a, Option<Duration>> {

@@ -9,12 +9,12 @@ use super::{
     ZooKeeper,
     errors::{applied, failure, found, not_a_lock},
     line::Line,
-    record::Record,
+    node_data::NodeData,
     session::Session,
 };
 use crate::{
-    Holder, LockError, LockInfo, Page,
-    backend::{Owner, Shape},
+    LockError,
+    backend::{Holder, LockInfo, Owner, Page, Shape},
 };
 
 struct Lock {
@@ -25,7 +25,7 @@ struct Lock {
 
 struct HeldNode {
     path: String,
-    record: Option<Record>,
+    record: Option<NodeData>,
     stat: Stat,
 }
 
@@ -45,7 +45,11 @@ impl Lock {
         };
         let read = async |path: String| {
             let node = found(session.client.get_data(&path).await)?;
-            Ok::<_, LockError>(node.map(|(data, stat)| HeldNode { path, record: Record::parse(&data), stat }))
+            Ok::<_, LockError>(node.map(|(data, stat)| HeldNode {
+                path,
+                record: NodeData::parse(&data),
+                stat,
+            }))
         };
         let holders: Vec<_> =
             try_join_all(paths.into_iter().map(read)).await?.into_iter().flatten().collect();

@@ -16,7 +16,7 @@ pub(super) struct Paths {
 
 impl Paths {
     pub(super) fn new(segments: &[String], prefix: String) -> Result<Self, LockError> {
-        let config = |reason: &str| Err(LockError::Config(reason.into()));
+        let config = |reason: &str| Err(LockError::config(reason));
         let is_bad = |part: &String| is_relative(part) || !part.chars().all(is_legal);
         if segments.iter().any(is_bad) {
             return config("the chroot has `.`, `..` or a character that ZooKeeper refuses in a path");

@@ -16,9 +16,7 @@ use super::{
 };
 use crate::{
     LockError,
-    backend::{Owner, Request},
-    retry::Pauses,
-    telemetry,
+    backend::{Owner, Pauses, Request, count_failure},
 };
 
 type Outcome = Shared<BoxFuture<'static, Result<(), LockError>>>;
@@ -83,17 +81,17 @@ async fn persist(
     lock: &str,
     in_line: bool,
 ) -> Result<(), LockError> {
-    let mut pauses = Pauses::new();
+    let mut pauses = Pauses::default();
     loop {
         let result = match in_line {
             true => sequential::remove(session, owner, node.as_ref(), lock).await,
             false => single::remove(session, owner, node.as_ref(), lock).await,
         };
         match result {
-            Err(error) if error.is_outage() => telemetry::store_error("release", &error),
+            Err(error) if error.is_outage() => count_failure("release", &error),
             result => return result,
         }
-        sleep(pauses.next()).await;
+        sleep(pauses.draw()).await;
         if session.link.clone().wait_for(|linked| *linked).await.is_err() || session.has_ended() {
             return Ok(());
         }

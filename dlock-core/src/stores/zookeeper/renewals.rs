@@ -7,7 +7,7 @@ use zookeeper_client::{Client, MultiReadResult};
 
 use super::{
     errors::{applied, failure},
-    record::Record,
+    node_data::NodeData,
     session::Node,
 };
 use crate::LockError;
@@ -18,8 +18,8 @@ const NODES_PER_READ: usize = 64;
 const ANY_VERSION: i32 = -1;
 
 /// The record and version of a node that is still there.
-type Sighting = Option<(Record, i32)>;
-type Reply = oneshot::Sender<Result<Sighting, LockError>>;
+type NodeState = Option<(NodeData, i32)>;
+type Reply = oneshot::Sender<Result<NodeState, LockError>>;
 
 #[derive(Default)]
 pub(super) struct Renewals {
@@ -30,7 +30,7 @@ pub(super) struct Renewals {
 
 impl Renewals {
     /// Proves that the session lives, and reads the node, as of some time after this call.
-    pub(super) async fn check(&self, client: &Client, node: Node) -> Result<Sighting, LockError> {
+    pub(super) async fn check(&self, client: &Client, node: Node) -> Result<NodeState, LockError> {
         let (reply, mut answer) = oneshot::channel();
         self.pending.lock().push((node, reply));
         let answer = tokio::select! {
@@ -50,7 +50,7 @@ impl Renewals {
     }
 }
 
-async fn round(client: &Client, nodes: &[Node]) -> Result<Vec<Sighting>, LockError> {
+async fn round(client: &Client, nodes: &[Node]) -> Result<Vec<NodeState>, LockError> {
     let Some(first) = nodes.first() else { return Ok(Vec::new()) };
     // A follower that is cut off from the leader still answers reads. A check needs the quorum, pass or fail.
     let mut proof = client.new_multi_writer();
@@ -61,14 +61,14 @@ async fn round(client: &Client, nodes: &[Node]) -> Result<Vec<Sighting>, LockErr
     applied(proof.await).map(|_| held)
 }
 
-async fn read(client: &Client, nodes: &[Node]) -> Result<Vec<Sighting>, LockError> {
+async fn read(client: &Client, nodes: &[Node]) -> Result<Vec<NodeState>, LockError> {
     let mut reader = client.new_multi_reader();
     nodes.iter().try_for_each(|node| reader.add_get_data(&node.path)).map_err(failure)?;
-    let sighting = |(node, result): (&Node, _)| match result {
+    let state = |(node, result): (&Node, _)| match result {
         MultiReadResult::Data { data, stat } if stat.czxid == node.created => {
-            Some((Record::parse(&data)?, stat.version))
+            Some((NodeData::parse(&data)?, stat.version))
         }
         _ => None,
     };
-    Ok(nodes.iter().zip(reader.commit().await.map_err(failure)?).map(sighting).collect())
+    Ok(nodes.iter().zip(reader.commit().await.map_err(failure)?).map(state).collect())
 }

@@ -7,7 +7,7 @@ use super::{
     ZooKeeper,
     errors::{applied, failure, found},
     line::{Line, Place, Turn, owner_mark, stem},
-    record::Record,
+    node_data::NodeData,
     session::{Node, Session, final_stat},
     waiter::{Step, wait},
 };
@@ -65,7 +65,7 @@ async fn advance(
             }
             let options = session.options(CreateMode::EphemeralSequential);
             let (created, children) =
-                (client.create(&stem, &Record::live(request), &options), client.list_children(lock));
+                (client.create(&stem, &NodeData::live(request), &options), client.list_children(lock));
             let node = match created.await {
                 Ok((stat, sequence)) => Node::new(format!("{stem}{sequence}"), &stat),
                 Err(error @ (Error::NoNode | Error::NoChildrenForEphemerals)) => {
@@ -99,7 +99,7 @@ async fn advance(
 async fn found_line(session: &Session, request: &Request, lock: &str, stem: &str) -> Result<Grant, Error> {
     let mut writer = session.client.new_multi_writer();
     writer.add_create(lock, &[], &session.options(CreateMode::Container))?;
-    writer.add_create(stem, &Record::live(request), &session.options(CreateMode::EphemeralSequential))?;
+    writer.add_create(stem, &NodeData::live(request), &session.options(CreateMode::EphemeralSequential))?;
     writer.add_set_data(lock, &[], None)?;
     let sent = Instant::now();
     let results = writer.commit().await?;

@@ -9,11 +9,11 @@ use zookeeper_client::{
 };
 
 use super::{
-    claims::Claims,
     dial::Dialer,
     errors::{applied, failure, found},
-    pulse::{Pulse, beat},
-    record::Record,
+    heartbeat::{Heartbeat, beat},
+    node_data::NodeData,
+    ownership::Ownership,
     removal::Removals,
     renewals::Renewals,
 };
@@ -58,14 +58,23 @@ impl Sessions {
         if let Some(session) = self.current() {
             return Ok(session);
         }
-        let pulse = Pulse::new(Instant::now());
+        let heartbeat = Heartbeat::new(Instant::now());
         let client = self.dialer.dial().await?;
         let (linked, link) = watch::channel(true);
         tokio::spawn(follow(client.state_watcher(), linked, self.doubts.clone()));
-        let (nodes, claims, removals, renewals) = Default::default();
+        let (nodes, ownership, removals, renewals) = Default::default();
         let (acls, runtime) = (self.dialer.acls, Handle::current());
-        let session =
-            Arc::new(Session { client, acls, runtime, link, pulse, nodes, claims, removals, renewals });
+        let session = Arc::new(Session {
+            client,
+            acls,
+            runtime,
+            link,
+            heartbeat,
+            nodes,
+            ownership,
+            removals,
+            renewals,
+        });
         tokio::spawn(beat(Arc::downgrade(&session), session.link.clone()));
         Ok(self.latest.lock().insert(session).clone())
     }
@@ -110,10 +119,10 @@ pub(super) struct Session {
     pub(super) runtime: Handle,
     /// Whether it is connected. Closed when the session ends, or the runtime that served it.
     pub(super) link: watch::Receiver<bool>,
-    pub(super) pulse: Pulse,
+    pub(super) heartbeat: Heartbeat,
     /// `None` from when a create is sent until its outcome is known.
     pub(super) nodes: Mutex<HashMap<Owner, Option<Node>>>,
-    pub(super) claims: Mutex<Claims>,
+    pub(super) ownership: Mutex<Ownership>,
     pub(super) removals: Removals,
     renewals: Renewals,
 }
@@ -134,11 +143,11 @@ impl Session {
     /// From when, and for how long, a write sent at `sent` that passed the quorum vouches for the session.
     ///
     /// The leader's countdown may have begun well before the write, which the untrusted part of the
-    /// session allows for. After a gap in the pulse it does not, so the time counts from earlier.
+    /// session allows for. After a gap in the heartbeat it does not, so the time counts from earlier.
     fn vouched(&self, sent: Instant) -> (Instant, Duration) {
         let timeout = self.client.session_timeout();
         let lease = timeout * 3 / 5;
-        (sent.min(self.pulse.heard_before(sent) + (timeout - lease)), lease)
+        (sent.min(self.heartbeat.heard_before(sent) + (timeout - lease)), lease)
     }
 
     /// How long from this call the node may be trusted, unless it is gone or revoked.
@@ -151,7 +160,7 @@ impl Session {
             }
         } else if self.node(request.owner).is_some() {
             // A revocation meant for the holder before us.
-            applied(self.client.set_data(&path, &Record::live(request), Some(version)).await)?;
+            applied(self.client.set_data(&path, &NodeData::live(request), Some(version)).await)?;
         }
         let (from, lease) = self.vouched(sent);
         Ok(Some(lease.saturating_sub(sent - from)))
@@ -188,7 +197,7 @@ impl Session {
     /// follower that is cut off from the leader still answers reads.
     pub(super) async fn confirm(&self, request: &Request, node: Node) -> Result<Option<Grant>, LockError> {
         let sent = Instant::now();
-        let stat = found(self.client.set_data(&node.path, &Record::live(request), None).await)?;
+        let stat = found(self.client.set_data(&node.path, &NodeData::live(request), None).await)?;
         let stat = stat.filter(|stat| stat.czxid == node.created);
         Ok(stat.map(|stat| self.grant(request, node, sent, &stat)))
     }

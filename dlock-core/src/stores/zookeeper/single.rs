@@ -8,7 +8,7 @@ use zookeeper_client::{CreateMode, Error, Stat};
 use super::{
     ZooKeeper,
     errors::{applied, failure, found, not_a_lock},
-    record::Record,
+    node_data::NodeData,
     sequential::{is_spent_parent, prune},
     session::{Node, Session, final_stat},
 };
@@ -54,10 +54,10 @@ pub(super) async fn attempt(
 async fn create(session: &Session, request: &Request, lock: &str) -> Result<Grant, Error> {
     let mut writer = session.client.new_multi_writer();
     writer.add_create(lock, &[], &session.options(CreateMode::Ephemeral))?;
-    writer.add_set_data(lock, &Record::live(request), None)?;
+    writer.add_set_data(lock, &NodeData::live(request), None)?;
     let sent = Instant::now();
     let stat = final_stat(&writer.commit().await?)?;
-    if !session.claims.lock().claim(lock, stat.czxid, request.owner) {
+    if !session.ownership.lock().assign(lock, stat.czxid, request.owner) {
         return Err(Error::NodeExists);
     }
     Ok(session.grant(request, Node::new(lock.into(), &stat), sent, &stat))
@@ -72,14 +72,14 @@ async fn is_of(
     data: &[u8],
     stat: &Stat,
 ) -> Result<bool, LockError> {
-    let Some(record) = Record::parse(data).filter(|_| session.owns(stat)) else { return Ok(false) };
+    let Some(record) = NodeData::parse(data).filter(|_| session.owns(stat)) else { return Ok(false) };
     if record.owner == owner {
-        return Ok(session.claims.lock().claim(lock, stat.czxid, owner));
+        return Ok(session.ownership.lock().assign(lock, stat.czxid, owner));
     }
-    if !record.revoked || !session.claims.lock().adopt(lock, stat.czxid, owner) {
+    if !record.revoked || !session.ownership.lock().adopt(lock, stat.czxid, owner) {
         return Ok(false);
     }
-    // Its owner may have deleted it and given up its claim since the read.
+    // Its owner may have deleted it and given up its known since the read.
     let now = session.client.check_stat(lock).await.map_err(failure)?;
     Ok(now.is_some_and(|now| now.czxid == stat.czxid))
 }
@@ -103,6 +103,6 @@ pub(super) async fn remove(
             break;
         }
     }
-    session.claims.lock().give_up(lock, owner);
+    session.ownership.lock().give_up(lock, owner);
     Ok(())
 }

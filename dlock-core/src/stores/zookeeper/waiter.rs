@@ -9,10 +9,7 @@ use zookeeper_client::OneshotWatcher;
 use super::{ZooKeeper, session::Session};
 use crate::{
     LockError,
-    backend::{
-        Contender, Grant, Request, contend,
-        wait::{SILENCE, until},
-    },
+    backend::{Contender, Grant, Request, SILENCE, contend, until},
 };
 
 /// How long before its deadline a waiter has the server probed, so that silence is not taken for a busy lock.
@@ -71,7 +68,7 @@ where
             let outcome = match until(probe_at, &mut fired).await {
                 Some(outcome) => outcome,
                 None => {
-                    session.pulse.hasten();
+                    session.heartbeat.hasten();
                     fired.await
                 }
             };
@@ -88,9 +85,10 @@ where
 
     fn outage(&self) -> Option<LockError> {
         match self.store.sessions.current() {
-            Some(session) => {
-                session.require_link().err().or_else(|| session.pulse.is_silent().then(LockError::no_answer))
-            }
+            Some(session) => session
+                .require_link()
+                .err()
+                .or_else(|| session.heartbeat.is_silent().then(LockError::no_answer)),
             None => Some(LockError::unavailable("the ZooKeeper session has expired")),
         }
     }

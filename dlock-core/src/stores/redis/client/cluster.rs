@@ -28,7 +28,10 @@ use super::{
     restart::Past,
     settle,
 };
-use crate::{LockError, backend::Answer, retry::retry, url::Address};
+use crate::{
+    LockError,
+    backend::{Address, Answer, retry},
+};
 
 /// How long a node is kept after it was last named as a primary.
 const NODE_GRACE: Duration = Duration::from_secs(10);
@@ -162,7 +165,7 @@ impl Cluster {
         let ask = redis::cmd("CLUSTER").arg("SLOTS").take();
         let rows: Vec<Vec<Value>> = match self.peer(asked).ask(&self.config, &self.config.dialer, &ask).await
         {
-            Err(LockError::Store(reason)) => return Err(LockError::Config(format!("{asked}: {reason}"))),
+            Err(LockError::Store(reason)) => return Err(LockError::config(format!("{asked}: {reason}"))),
             rows => rows?,
         };
         let address = |node: &Value| {

@@ -3,7 +3,10 @@ use std::{sync::atomic::AtomicU64, time::Duration};
 use tokio::sync::watch;
 
 use super::{super::keys::Keys, Dialer};
-use crate::{LockError, builder::Settings, url::Options};
+use crate::{
+    LockError,
+    backend::{Options, Settings},
+};
 
 /// What all connections of one `Locker` share.
 pub(crate) struct Config {

@@ -1,35 +1,44 @@
 //! Opening connections.
 
-use std::time::Duration;
-
 use redis::{
     AsyncConnectionConfig, ConnectionAddr, ErrorKind, IntoConnectionInfo, RedisConnectionInfo, RedisError,
     RedisResult, aio::PubSub, io::tcp::TcpSettings,
 };
 
-use super::{Config, link::Link};
+use super::{Config, link::Link, reply::broken};
 use crate::{
     LockError,
-    stores::tls::Tls,
-    url::{Address, Credentials},
+    backend::{Address, Credentials, Tls},
 };
 
 /// [`Link`] watches for silence itself.
-const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+#[cfg(feature = "deadpool-redis")]
+const NO_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(365 * 24 * 3600);
 
 /// Commands that wait for room can overtake each other. The limits on callers bound them instead.
 const NO_LIMIT: usize = 1 << 24;
 
 pub(crate) enum Dialer {
-    Direct { credentials: Credentials, database: u32, tls: Option<Tls> },
-    Pool(deadpool_redis::Pool),
+    Direct {
+        credentials: Credentials,
+        database: u32,
+        tls: Option<Tls>,
+    },
+    #[cfg_attr(not(feature = "deadpool-redis"), expect(dead_code))]
+    Pool(Pool),
 }
+
+#[cfg(feature = "deadpool-redis")]
+type Pool = deadpool_redis::Pool;
+#[cfg(not(feature = "deadpool-redis"))]
+type Pool = std::convert::Infallible;
 
 impl Dialer {
     /// A pool needs no address, and all others do.
     pub(crate) async fn link(&self, config: &Config, address: Option<&Address>) -> Result<Link, LockError> {
         let name = address.map_or("the pool's server".into(), Address::to_string);
         let open = async {
+            #[cfg(feature = "deadpool-redis")]
             if let Self::Pool(pool) = self {
                 // Taken for good: a checkout for each command would cost a round trip and end pipelining.
                 let taken = pool.get().await.map_err(|error| match error {
@@ -72,12 +81,12 @@ impl Dialer {
         let opened = tokio::time::timeout(config.timeout / 2, open).await;
         opened
             .map_err(|_| LockError::unavailable(format!("{name} did not answer")))?
-            .map_err(|e| self.explain(name, &e))
+            .map_err(|e| broken(self.explain(name, &e), e))
     }
 
     fn explain(&self, name: &str, error: &RedisError) -> LockError {
         if error.kind() == ErrorKind::AuthenticationFailed {
-            return LockError::Config(format!("{name} refused the user name or password"));
+            return LockError::config(format!("{name} refused the user name or password"));
         }
         let mut reason = format!("{name}: {error}");
         // A server that does not know a command repeats its arguments.
@@ -88,7 +97,7 @@ impl Dialer {
         }
         let is_lasting = error.kind() == ErrorKind::InvalidClientConfig
             || ["DB index", "NOPERM", "NOAUTH", "certificate"].iter().any(|sign| reason.contains(sign));
-        if is_lasting { LockError::Config(reason) } else { LockError::unavailable(reason) }
+        if is_lasting { LockError::config(reason) } else { LockError::unavailable(reason) }
     }
 
     fn client(&self, address: Option<&Address>) -> RedisResult<redis::Client> {

@@ -12,7 +12,7 @@ use redis::{Cmd, Pipeline, RedisResult, ServerError, Value, aio::MultiplexedConn
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::reply::refusal;
+use super::reply::{broken, refusal};
 use crate::LockError;
 
 /// Silence is counted in several sleeps, so that a stall of our own runtime is not blamed on the server.
@@ -21,14 +21,14 @@ const LAPS: u32 = 5;
 pub(crate) struct Link {
     connection: MultiplexedConnection,
     pub(super) name: String,
-    pulse: Arc<Pulse>,
+    liveness: Arc<Liveness>,
     /// Each caller holds a clone while it waits for a reply.
     callers: Arc<()>,
     _watchdog: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
-struct Pulse {
+struct Liveness {
     /// A slow reply behind a long backlog is not silence, so any reply on the connection counts.
     has_heard: AtomicBool,
     fell_silent: AtomicBool,
@@ -36,34 +36,34 @@ struct Pulse {
 }
 
 /// One task for each link spares every command a timer.
-async fn close_when_silent(pulse: Arc<Pulse>, callers: Weak<()>, patience: Duration) {
+async fn close_when_silent(liveness: Arc<Liveness>, callers: Weak<()>, patience: Duration) {
     let mut silent_laps = 0;
     while silent_laps < LAPS {
         sleep(patience / LAPS).await;
-        let is_well = pulse.has_heard.swap(false, Relaxed) || callers.strong_count() == 1;
+        let is_well = liveness.has_heard.swap(false, Relaxed) || callers.strong_count() == 1;
         silent_laps = if is_well { 0 } else { silent_laps + 1 };
     }
-    pulse.fell_silent.store(true, Relaxed);
-    pulse.closed.cancel();
+    liveness.fell_silent.store(true, Relaxed);
+    liveness.closed.cancel();
 }
 
 impl Link {
     pub(super) fn new(connection: MultiplexedConnection, name: String, patience: Duration) -> Self {
-        let (pulse, callers) = (Arc::<Pulse>::default(), Arc::new(()));
-        let watchdog = tokio::spawn(close_when_silent(pulse.clone(), Arc::downgrade(&callers), patience));
-        Self { connection, name, pulse, callers, _watchdog: AbortOnDropHandle::new(watchdog) }
+        let (liveness, callers) = (Arc::<Liveness>::default(), Arc::new(()));
+        let watchdog = tokio::spawn(close_when_silent(liveness.clone(), Arc::downgrade(&callers), patience));
+        Self { connection, name, liveness, callers, _watchdog: AbortOnDropHandle::new(watchdog) }
     }
 
     pub(crate) fn close(&self) {
-        self.pulse.closed.cancel();
+        self.liveness.closed.cancel();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.pulse.closed.is_cancelled()
+        self.liveness.closed.is_cancelled()
     }
 
     pub(crate) async fn closed(&self) {
-        self.pulse.closed.cancelled().await;
+        self.liveness.closed.cancelled().await;
     }
 
     pub(crate) async fn ask(&self, command: &Cmd) -> Result<Value, LockError> {
@@ -95,14 +95,17 @@ impl Link {
 
     async fn watch<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> Result<T, LockError> {
         let _waiting = self.callers.clone();
-        let reason = match self.pulse.closed.run_until_cancelled(reply).await {
+        let reason = match self.liveness.closed.run_until_cancelled(reply).await {
             Some(Ok(reply)) => {
-                self.pulse.has_heard.store(true, Relaxed);
+                self.liveness.has_heard.store(true, Relaxed);
                 return Ok(reply);
             }
-            Some(Err(error)) => error.to_string(),
-            None if self.pulse.fell_silent.load(Relaxed) => "it stopped answering".into(),
-            None => "the connection was closed".into(),
+            Some(Err(error)) => {
+                self.close();
+                return Err(broken(LockError::unavailable(format!("{}: {error}", self.name)), error));
+            }
+            None if self.liveness.fell_silent.load(Relaxed) => "it stopped answering",
+            None => "the connection was closed",
         };
         self.close();
         Err(LockError::unavailable(format!("{}: {reason}", self.name)))

@@ -41,9 +41,7 @@ use self::{node::Fixed, restart::Past};
 use super::keys::Keys;
 use crate::{
     LockError,
-    backend::{Grant, Request},
-    retry::retry,
-    url::Address,
+    backend::{Address, Grant, Request, retry},
 };
 
 const MAX_REDIRECTS: usize = 6;
@@ -88,7 +86,7 @@ impl Client {
         let mut servers: Vec<_> = sessions.iter().filter_map(|session| session.run_id.as_ref()).collect();
         servers.sort_unstable();
         if servers.windows(2).any(|pair| pair[0] == pair[1]) {
-            return Err(LockError::Config("two of the hosts are the same server".into()));
+            return Err(LockError::config("two of the hosts are the same server"));
         }
         Ok(nodes.into_iter().map(|node| Self { config: config.clone(), route: Route::One(node) }).collect())
     }

@@ -17,7 +17,10 @@ use super::{
     server::Server,
     session::Trust,
 };
-use crate::{LockError, backend::Answer, retry::Pauses, url::Address};
+use crate::{
+    LockError,
+    backend::{Address, Answer, Pauses},
+};
 
 /// Where a primary is, as far as those who decide it know.
 #[derive(Clone)]
@@ -104,16 +107,16 @@ struct Keeper {
 
 impl Keeper {
     async fn run(mut self) {
-        let mut pauses = Pauses::new();
+        let mut pauses = Pauses::default();
         loop {
             let Err(error) = self.serve().await;
             if let Some(Ok(session)) = self.publisher.send_replace(Some(Err(error.clone()))) {
                 tracing::warn!(%error, "connection to Redis lost");
                 session.link.close();
-                pauses = Pauses::new();
+                pauses = Pauses::default();
             }
             self.past.note_failure();
-            sleep(pauses.next()).await;
+            sleep(pauses.draw()).await;
         }
     }
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue};
 
 use super::{Config, Dialer, link::Link, read};
-use crate::{LockError, url::Address};
+use crate::{LockError, backend::Address};
 
 pub(super) struct Peer {
     pub(super) address: Address,

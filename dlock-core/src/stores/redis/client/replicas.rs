@@ -78,7 +78,7 @@ impl Replicas {
         if acknowledged < self.needed {
             if self.is_fixed || waited < config.lease / 3 {
                 let reason = format!("only {acknowledged} of {} replicas acknowledged", self.needed);
-                return Err(LockError::Unavailable { reason, retry_after: Some(Duration::from_millis(10)) });
+                return Err(LockError::paused(reason, Duration::from_millis(10)));
             }
             tracing::warn!(acknowledged, needed = self.needed, "going on without the replicas that lag");
         }

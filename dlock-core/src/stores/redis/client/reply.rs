@@ -1,14 +1,13 @@
 //! What a server answers, as values and as errors.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter::repeat, sync::Arc, time::Duration};
 
-use redis::{FromRedisValue, ServerError, Value};
+use redis::{FromRedisValue, RedisError, ServerError, Value};
 use tokio::time::Instant;
 
 use super::Session;
 use crate::LockError;
 
-#[derive(Clone)]
 pub(crate) struct Reply {
     pub(crate) value: Value,
     pub(crate) sent: Instant,
@@ -18,6 +17,16 @@ pub(crate) struct Reply {
 impl Reply {
     pub(crate) fn read<T: FromRedisValue>(&self) -> Result<T, LockError> {
         read(&self.value)
+    }
+
+    /// The replies to a batch's `count` operations. A script answers with a list, unless it ran only one.
+    pub(crate) fn split(self, count: usize) -> Vec<Self> {
+        if count == 1 {
+            return vec![self];
+        }
+        let Self { value, sent, session } = self;
+        let values = value.into_sequence().unwrap_or_default().into_iter().chain(repeat(Value::Nil));
+        values.take(count).map(|value| Self { value, sent, session: session.clone() }).collect()
     }
 
     /// Reads a yes or no to a renewal. A yes counts once the replicas have it.
@@ -31,16 +40,16 @@ pub(super) fn refusal(error: &ServerError) -> LockError {
     let details = error.details().unwrap_or_default();
     let reason = format!("{} {details}", error.code());
     match error.code() {
-        "NOAUTH" => LockError::Config("the server wants a password, and the URL has none".into()),
-        "NOPERM" | "WRONGPASS" => LockError::Config(reason),
+        "NOAUTH" => LockError::config("the server wants a password, and the URL has none"),
+        "NOPERM" | "WRONGPASS" => LockError::config(reason),
         "ERR" if details.contains("can't run this command") || details.contains("ACL failure") => {
-            LockError::Config(reason)
+            LockError::config(reason)
         }
         "ERR" if details.starts_with("max number of clients") || details.contains("non local key") => {
             LockError::unavailable(reason)
         }
-        "WRONGTYPE" => LockError::Store("the key holds a value of the wrong type (WRONGTYPE)".into()),
-        "ERR" | "CROSSSLOT" => LockError::Store(reason),
+        "WRONGTYPE" => LockError::store("the key holds a value of the wrong type (WRONGTYPE)"),
+        "ERR" | "CROSSSLOT" => LockError::store(reason),
         _ => LockError::unavailable(reason),
     }
 }
@@ -50,6 +59,10 @@ pub(crate) fn read<T: FromRedisValue>(value: &Value) -> Result<T, LockError> {
     if let Value::ServerError(error) = value {
         return Err(refusal(error));
     }
-    T::from_redis_value_ref(value)
-        .map_err(|_| LockError::Store("the server's reply has an unexpected form".into()))
+    T::from_redis_value_ref(value).map_err(|_| LockError::store("the server's reply has an unexpected form"))
+}
+
+/// Keeps a failure of the network as the source. A server's own words may repeat a password.
+pub(super) fn broken(error: LockError, source: RedisError) -> LockError {
+    if source.is_io_error() { error.caused_by(source) } else { error }
 }

@@ -17,8 +17,7 @@ use super::{
 };
 use crate::{
     LockError,
-    backend::Answer,
-    url::{Address, Credentials},
+    backend::{Address, Answer, Credentials},
 };
 
 impl Client {
@@ -79,12 +78,12 @@ impl Sentinels {
     }
 
     async fn primary(&self, peer: &Peer) -> Result<Address, LockError> {
-        let blame = |reason| LockError::Config(format!("the sentinel {}: {reason}", peer.address));
+        let blame = |reason| LockError::config(format!("the sentinel {}: {reason}", peer.address));
         match self.ask(peer, &["GET-MASTER-ADDR-BY-NAME", &self.service]).await {
             Ok(Some((host, port))) => Ok(Address { host, port }),
             Ok(None) => Err(blame(format!("it knows no service {:?}", self.service))),
             Err(LockError::Config(reason)) => Err(blame(format!("{reason}; see `sentinel_password`"))),
-            Err(LockError::Store(reason)) => Err(blame(reason)),
+            Err(LockError::Store(reason)) => Err(blame(reason.to_string())),
             Err(error) => Err(error),
         }
     }

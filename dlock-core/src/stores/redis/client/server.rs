@@ -23,7 +23,7 @@ impl Server {
             LockError::Config(reason) | LockError::Store(reason)
                 if reason.to_lowercase().contains("info") =>
             {
-                LockError::Config(format!(
+                LockError::config(format!(
                     "INFO is needed to check for eviction, replicas and restarts; allow it, or accept the \
                      risk with `info=off` ({reason})"
                 ))
@@ -35,7 +35,7 @@ impl Server {
 
     fn from_info(config: &Config, name: &str, info: &str) -> Result<Self, LockError> {
         let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        let misconfigured = |reason: &str| Err(LockError::Config(format!("{name} {reason}")));
+        let misconfigured = |reason: &str| Err(LockError::config(format!("{name} {reason}")));
         if field("redis_mode").or(field("server_mode")) == Some("sentinel") {
             return misconfigured("is a sentinel; use `redis+sentinel://`");
         }

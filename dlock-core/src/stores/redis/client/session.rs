@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{link::Link, replicas::Replicas};
-use crate::{LockError, url::Address};
+use crate::{LockError, backend::Address};
 
 pub(super) type Acknowledgement = oneshot::Sender<Result<(), LockError>>;
 
@@ -55,7 +55,7 @@ impl Session {
         }
         let reason =
             format!("{} restarted or took over, so grants wait for earlier leases to end", self.link.name);
-        Err(LockError::Unavailable { reason, retry_after: Some(pause) })
+        Err(LockError::paused(reason, pause))
     }
 
     /// Fails while no grant can count. A key is then held by callers that will never get it, which is not "busy".

@@ -6,12 +6,14 @@ use redis::Cmd;
 
 use super::super::{
     client::{Client, Reply, Script, Session, millis},
-    commit::{Batches, Queued},
     entry,
 };
 use crate::{
     LockError,
-    backend::{Request, Shape},
+    backend::{
+        Request, Shape,
+        batch::{Batches, Queued},
+    },
 };
 
 /// Lua makes a script's functions anew on each run, so those of the slow path wait until they are needed.
@@ -68,8 +70,9 @@ pub(super) struct LockBatches {
 
 impl Batches for LockBatches {
     type Operation = Operation;
+    type Reply = Reply;
 
-    async fn send(&self, batch: &mut Vec<Queued<Operation>>) -> Result<Reply, LockError> {
+    async fn send(&self, batch: &mut Vec<Queued<Self>>) -> Result<Vec<Reply>, LockError> {
         batch.sort_by_key(|queued| queued.operation.rank());
         let name = &batch[0].operation.1.key;
         let (route, slot) = (self.client.keys().lock(name), self.client.keys().cluster_slot(name));
@@ -80,12 +83,12 @@ impl Batches for LockBatches {
             batch.retain(|queued| queued.operation.letter() == b'r' || queued.has_caller());
             self.encode(batch, slot, command);
         };
-        self.client.eval(preface, &SCRIPT, &route, arguments).await
+        Ok(self.client.eval(preface, &SCRIPT, &route, arguments).await?.split(batch.len()))
     }
 }
 
 impl LockBatches {
-    fn encode(&self, batch: &[Queued<Operation>], slot: Option<u16>, command: &mut Cmd) {
+    fn encode(&self, batch: &[Queued<Self>], slot: Option<u16>, command: &mut Cmd) {
         let keys = self.client.keys();
         let operations = || batch.iter().map(|queued| &queued.operation);
         let Some(Operation(_, first)) = operations().next() else {

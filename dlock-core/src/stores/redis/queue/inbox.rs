@@ -16,19 +16,22 @@ use super::{
     batch::Action,
     line::{Lines, Offer},
 };
-use crate::{LockError, backend::Request, retry::Pauses};
+use crate::{
+    LockError,
+    backend::{Pauses, Request},
+};
 
 /// How long a user that may not subscribe waits before it asks again.
 const DENIED_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) async fn listen(lines: Arc<Lines>, inbox: String) {
     let name = lines.client.keys().helper(None, "inbox:", &inbox);
-    let mut pauses = Pauses::new();
+    let mut pauses = Pauses::default();
     loop {
         let Err(error) = listen_once(&lines, &name).await;
         lines.set_listening(false);
         tracing::debug!(%error, "not listening for hand-overs");
-        sleep(if error.is_outage() { pauses.next() } else { DENIED_PAUSE }).await;
+        sleep(if error.is_outage() { pauses.draw() } else { DENIED_PAUSE }).await;
     }
 }
 

@@ -20,16 +20,12 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    super::{
-        client::{Client, Reply, Session},
-        commit::Committer,
-    },
+    super::client::{Client, Reply, Session},
     batch::{Action, LockBatches, Operation},
 };
 use crate::{
     LockError,
-    backend::{Owner, Request, wait::SILENCE},
-    telemetry,
+    backend::{Owner, Request, SILENCE, batch::Batcher, count_failure},
 };
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -38,7 +34,7 @@ const CHECK_OFTEN: Duration = Duration::from_millis(50);
 
 /// A reply that found a request waiting.
 #[derive(Clone)]
-pub(super) struct Sighting {
+pub(super) struct Position {
     pub(super) place: u64,
     /// Every later grant of the key has a higher token.
     pub(super) mark: u64,
@@ -47,7 +43,7 @@ pub(super) struct Sighting {
     pub(super) session: Arc<Session>,
 }
 
-impl Sighting {
+impl Position {
     pub(super) fn from_reply(reply: &Reply) -> Result<Self, LockError> {
         let (place, mark, ttl): (u64, u64, i64) = reply.read()?;
         let next_expiry = u64::try_from(ttl).ok().map(|ttl| Duration::from_millis(ttl + 1));
@@ -81,7 +77,7 @@ impl Seat {
 struct Line {
     /// By their place in the server's line.
     seats: BTreeMap<u64, Arc<Seat>>,
-    latest: Sighting,
+    latest: Position,
     failure: Option<LockError>,
     checking_since: Option<Instant>,
     _checker: AbortOnDropHandle<()>,
@@ -89,7 +85,7 @@ struct Line {
 
 pub(super) struct Lines {
     pub(super) client: Client,
-    committer: Committer<LockBatches>,
+    batcher: Batcher<LockBatches>,
     /// Every request that may have joined a line, until its release.
     seats: Mutex<FxHashMap<Owner, Arc<Seat>>>,
     by_key: Mutex<HashMap<String, Line>>,
@@ -98,9 +94,9 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub(super) fn new(client: Client, committer: Committer<LockBatches>) -> Arc<Self> {
+    pub(super) fn new(client: Client, batcher: Batcher<LockBatches>) -> Arc<Self> {
         let (seats, by_key, listening, listening_changed) = Default::default();
-        Arc::new(Self { client, committer, seats, by_key, listening, listening_changed })
+        Arc::new(Self { client, batcher, seats, by_key, listening, listening_changed })
     }
 
     pub(super) fn submit(
@@ -108,7 +104,7 @@ impl Lines {
         action: Action,
         request: &Arc<Request>,
     ) -> impl Future<Output = Result<Reply, LockError>> + use<> {
-        self.committer.submit(Operation(action, request.clone()), 1)
+        self.batcher.submit(Operation(action, request.clone()), 1)
     }
 
     pub(super) fn seat(&self, request: &Arc<Request>) -> Arc<Seat> {
@@ -139,25 +135,25 @@ impl Lines {
         }
     }
 
-    pub(super) fn join(self: &Arc<Self>, seat: &Arc<Seat>, sighting: Sighting) {
+    pub(super) fn join(self: &Arc<Self>, seat: &Arc<Seat>, position: Position) {
         seat.has_waited.store(true, Relaxed);
         let key = &seat.request.key;
         let mut by_key = self.by_key.lock();
         let line = by_key.entry(key.clone()).or_insert_with(|| Line {
             seats: BTreeMap::new(),
-            latest: sighting.clone(),
+            latest: position.clone(),
             failure: None,
             checking_since: None,
             _checker: AbortOnDropHandle::new(tokio::spawn(
-                self.clone().check(key.clone(), sighting.next_expiry),
+                self.clone().check(key.clone(), position.next_expiry),
             )),
         });
-        line.seats.insert(sighting.place, seat.clone());
-        (line.latest, line.failure) = (sighting, None);
+        line.seats.insert(position.place, seat.clone());
+        (line.latest, line.failure) = (position, None);
     }
 
-    /// Gives the latest sighting of anyone in that line.
-    pub(super) fn leave(&self, key: &str, place: u64) -> Option<Sighting> {
+    /// Gives the latest position of anyone in that line.
+    pub(super) fn leave(&self, key: &str, place: u64) -> Option<Position> {
         let mut by_key = self.by_key.lock();
         let line = by_key.get_mut(key)?;
         line.seats.remove(&place);
@@ -206,13 +202,13 @@ impl Lines {
                 std::mem::take(&mut line.seats)
             }
             Ok(Reply { value: Value::Int(_), .. }) => line.seats.remove_entry(&place).into_iter().collect(),
-            reply => match reply.and_then(|reply| Sighting::from_reply(&reply)) {
-                Ok(sighting) => {
-                    line.latest = sighting;
+            reply => match reply.and_then(|reply| Position::from_reply(&reply)) {
+                Ok(position) => {
+                    line.latest = position;
                     return line.latest.next_expiry;
                 }
                 Err(error) => {
-                    telemetry::store_error("check", &error);
+                    count_failure("check", &error);
                     line.failure = Some(error);
                     return Some(CHECK_OFTEN);
                 }

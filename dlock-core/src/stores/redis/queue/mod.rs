@@ -20,7 +20,6 @@ use self::{
 };
 use super::{
     client::{Client, Dialer, Reply, Script},
-    commit::{Committer, Grouping},
     entry,
     keys::Keys,
     poll,
@@ -28,9 +27,12 @@ use super::{
     scan,
 };
 use crate::{
-    LockError, LockInfo, Page,
-    backend::{Answer, Backend, Grant, Owner, Request, Shape, contend},
-    records::RecordStore,
+    LockError,
+    backend::{
+        Answer, Backend, Grant, LockInfo, Owner, Page, RecordStore, Request, Shape,
+        batch::{Batcher, Grouping},
+        contend,
+    },
 };
 
 static OPERATE: Script = Script::new(concat!(
@@ -61,9 +63,8 @@ impl Queue {
         let inbox = format!("{kind}{:016x}", rand::random::<u64>());
         let grouping = if client.keys().is_clustered() { Grouping::Apart } else { Grouping::Together };
         let records = RedisRecords::start(&client, grouping);
-        let committer =
-            Committer::start(LockBatches { client: client.clone(), inbox: inbox.clone() }, grouping);
-        let lines = Lines::new(client, committer);
+        let batcher = Batcher::start(LockBatches { client: client.clone(), inbox: inbox.clone() }, grouping);
+        let lines = Lines::new(client, batcher);
         let listener = tokio::spawn(inbox::listen(lines.clone(), inbox));
         Self { lines, records, _listener: AbortOnDropHandle::new(listener) }
     }

@@ -6,7 +6,7 @@ use redis::Value;
 
 use super::{
     batch::Action,
-    line::{Lines, Seat, Sighting},
+    line::{Lines, Position, Seat},
 };
 use crate::{
     LockError,
@@ -19,16 +19,16 @@ pub(super) struct Waiter<'a> {
     /// Taken before the first attempt, since the message may overtake the reply.
     seat: Option<Arc<Seat>>,
     /// The last reply that found this request waiting.
-    sighting: Option<Sighting>,
+    position: Option<Position>,
 }
 
 impl<'a> Waiter<'a> {
     pub(super) fn new(lines: &'a Arc<Lines>, request: &'a Arc<Request>) -> Self {
-        Self { lines, request, seat: request.waits().then(|| lines.seat(request)), sighting: None }
+        Self { lines, request, seat: request.waits().then(|| lines.seat(request)), position: None }
     }
 
-    fn leave_line(&mut self) -> Option<Sighting> {
-        self.lines.leave(&self.request.key, self.sighting.as_ref()?.place)
+    fn leave_line(&mut self) -> Option<Position> {
+        self.lines.leave(&self.request.key, self.position.as_ref()?.place)
     }
 }
 
@@ -42,11 +42,11 @@ impl Contender for Waiter<'_> {
             Value::Int(theirs @ ..0) => Err(self.request.permit_mismatch(theirs.unsigned_abs() as u32)),
             Value::Int(token) => client.grant(&reply, token as u64, self.request).await.map(Some),
             _ => {
-                let sighting = Sighting::from_reply(&reply)?;
+                let position = Position::from_reply(&reply)?;
                 if let Some(seat) = &self.seat {
-                    self.lines.join(seat, sighting.clone());
+                    self.lines.join(seat, position.clone());
                 }
-                self.sighting = Some(sighting);
+                self.position = Some(position);
                 Ok(None)
             }
         }
@@ -57,8 +57,8 @@ impl Contender for Waiter<'_> {
     async fn pause(&mut self) -> Option<Grant> {
         let offer = self.seat.as_ref()?.called().await;
         let latest = self.leave_line();
-        let (own, offer) = (self.sighting.take()?, offer?);
-        let came_first = |seen: &Sighting| seen.session.id == offer.session && seen.mark < offer.token;
+        let (own, offer) = (self.position.take()?, offer?);
+        let came_first = |seen: &Position| seen.session.id == offer.session && seen.mark < offer.token;
         let seen = latest.into_iter().chain([own]).find(came_first)?;
         // On a cluster the message may come from any node.
         if self.lines.client.keys().is_clustered() || !seen.session.is_sole_authority() {

@@ -5,15 +5,15 @@ use std::{io::Write, time::Duration};
 use redis::Cmd;
 
 use super::{
-    super::{
-        client::{Client, Reply, Script, Session, millis},
-        commit::{Batches, Queued},
-    },
+    super::client::{Client, Reply, Script, Session, millis},
     DONE, RUNNING, VERSION,
 };
 use crate::{
     LockError,
-    records::{ClaimRequest, Digest, Ending},
+    backend::{
+        ClaimRequest, Digest, Ending,
+        batch::{Batches, Queued},
+    },
 };
 
 static SCRIPT: Script = Script::new(include_str!("batch.lua"));
@@ -80,8 +80,9 @@ pub(super) struct RecordBatches(pub(super) Client);
 
 impl Batches for RecordBatches {
     type Operation = Operation;
+    type Reply = Reply;
 
-    async fn send(&self, batch: &mut Vec<Queued<Operation>>) -> Result<Reply, LockError> {
+    async fn send(&self, batch: &mut Vec<Queued<Self>>) -> Result<Vec<Reply>, LockError> {
         // A full server refuses claims only until the script has written.
         batch.sort_by_key(|queued| !matches!(queued.operation, Operation::Claim(_)));
         let keys = self.0.keys();
@@ -101,6 +102,6 @@ impl Batches for RecordBatches {
                 operation.write_arguments(&mut text, command);
             }
         };
-        self.0.eval(None, &SCRIPT, &route, arguments).await
+        Ok(self.0.eval(None, &SCRIPT, &route, arguments).await?.split(batch.len()))
     }
 }

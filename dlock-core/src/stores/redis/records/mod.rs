@@ -8,14 +8,13 @@ use bytes::Bytes;
 use redis::Value;
 
 use self::batch::{Operation, RecordBatches};
-use super::{
-    client::{Client, Reply},
-    commit::{Committer, Grouping, MAX_BATCH},
-};
+use super::client::{Client, Reply};
 use crate::{
     LockError,
-    backend::{Answer, Owner},
-    records::{ClaimRequest, Digest, Ending, Record, RecordState, RecordStore},
+    backend::{
+        Answer, ClaimRequest, Digest, Ending, Owner, Record, RecordState, RecordStore,
+        batch::{Batcher, Grouping, MAX_BATCH},
+    },
 };
 
 const VERSION: u8 = b'1';
@@ -25,18 +24,18 @@ const ASK_ALONE: Value = Value::Int(-1);
 
 pub(crate) struct RedisRecords {
     client: Client,
-    committer: Committer<RecordBatches>,
+    batcher: Batcher<RecordBatches>,
 }
 
 impl RedisRecords {
     pub(crate) fn start(client: &Client, grouping: Grouping) -> Arc<Self> {
-        let committer = Committer::start(RecordBatches(client.clone()), grouping);
-        Arc::new(Self { client: client.clone(), committer })
+        let batcher = Batcher::start(RecordBatches(client.clone()), grouping);
+        Arc::new(Self { client: client.clone(), batcher })
     }
 
     async fn run(&self, operation: Operation) -> Result<Reply, LockError> {
-        let reply = self.committer.submit(operation.clone(), operation.places()).await?;
-        if reply.value == ASK_ALONE { self.committer.submit(operation, MAX_BATCH).await } else { Ok(reply) }
+        let reply = self.batcher.submit(operation.clone(), operation.places()).await?;
+        if reply.value == ASK_ALONE { self.batcher.submit(operation, MAX_BATCH).await } else { Ok(reply) }
     }
 }
 
@@ -83,11 +82,11 @@ impl RecordStore for RedisRecords {
 }
 
 fn decode(found: Value) -> Result<Record, LockError> {
-    let corrupt = || LockError::Store("an idempotency record is corrupt".into());
+    let corrupt = || LockError::store("an idempotency record is corrupt");
     let (value, ttl): (Vec<u8>, i64) = redis::from_redis_value(found).map_err(|_| corrupt())?;
     let value = Bytes::from(value);
     if value.first().is_some_and(|version| (VERSION + 1..=b'9').contains(version)) {
-        return Err(LockError::Store("an idempotency record is of a later format version".into()));
+        return Err(LockError::store("an idempotency record is of a later format version"));
     }
     let parse = || {
         let (&[version, state], rest) = value.split_first_chunk()?;
@@ -96,7 +95,7 @@ fn decode(found: Value) -> Result<Record, LockError> {
             (VERSION, DONE) => RecordState::Done(value.slice_ref(rest)),
             (VERSION, RUNNING) => {
                 let (owner, retention) = str::from_utf8(rest).ok()?.split_at_checked(32)?;
-                let owner = Owner(u128::from_str_radix(owner, 16).ok()?);
+                let owner = Owner::parse(owner)?;
                 if ttl > retention.parse().ok()? { RecordState::Running } else { RecordState::Unknown(owner) }
             }
             _ => return None,

@@ -1,0 +1,139 @@
+use std::{fmt, time::Duration};
+
+use super::schemes;
+use crate::{
+    LockError, Locker,
+    backend::{Backend, Identity, Options, Settings, StoreUrl},
+};
+
+enum Source {
+    Url(String),
+    #[cfg(feature = "deadpool-redis")]
+    Pool(deadpool_redis::Pool),
+    Backend(Box<dyn Backend>),
+}
+
+/// The settings of a [`Locker`], checked at [`connect`](Self::connect).
+///
+/// | URL | Strategies (`?strategy=`, the first is the default) |
+/// |---|---|
+/// | `memory://` | |
+/// | `redis://user:password@host:6379/0`, `rediss://` | `queue`, `poll`, `timestamp` |
+/// | `redis+cluster://a,b,c` | the same |
+/// | `redis+sentinel://a,b,c/service/0` | the same |
+/// | `redlock://a,b,c` | |
+/// | `zookeeper://a,b,c/chroot` | `sequential`, `watch`, `poll` |
+/// | `tair://host` | `version` |
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), dlock_core::LockError> {
+/// use std::time::Duration;
+///
+/// let locker = dlock_core::Locker::builder("memory://").lease(Duration::from_secs(2)).connect().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[must_use]
+pub struct Builder {
+    source: Source,
+    settings: Settings,
+    label: String,
+    options: Vec<(String, String)>,
+}
+
+impl Builder {
+    fn new(source: Source) -> Self {
+        Self { source, settings: Settings::default(), label: String::new(), options: Vec::new() }
+    }
+
+    pub(super) fn from_url(url: String) -> Self {
+        Self::new(Source::Url(url))
+    }
+
+    /// Like [`Locker::from_pool`], with other settings.
+    #[cfg(feature = "deadpool-redis")]
+    pub fn from_pool(pool: deadpool_redis::Pool) -> Self {
+        Self::new(Source::Pool(pool))
+    }
+
+    /// Like [`Locker::from_backend`], with other settings.
+    pub fn from_backend(backend: impl Backend) -> Self {
+        Self::new(Source::Backend(Box::new(backend)))
+    }
+
+    /// How long a lock outlives a crashed holder: 100 ms to 1 h, and 10 s by default.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = lease;
+        self
+    }
+
+    /// How long a call waits for a holder unless it says otherwise. 5 s by default.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.settings.wait = wait;
+        self
+    }
+
+    /// How long one store operation may take, retries included. 2 s by default.
+    pub fn operation_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
+    /// Ends renewal, and signals loss, this long after a grant. No limit by default.
+    pub fn max_hold(mut self, longest: Duration) -> Self {
+        self.settings.max_hold = Some(longest);
+        self
+    }
+
+    /// How many calls may wait at once before more are refused. 100,000 by default.
+    pub fn max_waiters(mut self, most: usize) -> Self {
+        self.settings.max_waiters = most;
+        self
+    }
+
+    /// How many handlers may run for callers that left before new ones are refused. 10,000 by default.
+    pub fn max_detached(mut self, most: usize) -> Self {
+        self.settings.max_detached = most;
+        self
+    }
+
+    /// What [`Locker::inspect`] shows for this process's locks: 256 bytes at most.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = label.into();
+        self
+    }
+
+    /// What goes before each name in the store. `lock:` by default, and it may be empty.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        self.option("prefix", prefix)
+    }
+
+    /// Sets an option of the store, as `?name=value` in the URL does.
+    pub fn option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.push((name.into(), value.into()));
+        self
+    }
+
+    /// Checks the settings and the server, within the operation timeout.
+    pub async fn connect(self) -> Result<Locker, LockError> {
+        self.settings.validate()?;
+        let identity = Identity::of_this_process().labelled(self.label)?;
+        let mut options = Options::default();
+        options.extend(self.options)?;
+        let backend = match self.source {
+            Source::Url(url) => schemes::connect(StoreUrl::parse(&url, options)?, &self.settings).await?,
+            #[cfg(feature = "deadpool-redis")]
+            Source::Pool(pool) => crate::stores::redis::connect_pool(pool, options, &self.settings).await?,
+            Source::Backend(backend) => options.finish().map(|()| backend)?,
+        };
+        Ok(Locker::new(backend, self.settings, identity))
+    }
+}
+
+/// The URL and the options may hold passwords.
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,5 @@
+//! Errors as HTTP replies.
+
+mod problem;
+
+pub use problem::{LockFailure, Problem};

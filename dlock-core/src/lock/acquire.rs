@@ -1,0 +1,223 @@
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::{Guard, Locker, cleanup::Cleanup, lease::Lease, nesting};
+use crate::{
+    LockError,
+    backend::{Identity, LONGEST_KEEP, Owner, Request, Shape, until},
+    key,
+    runtime::telemetry,
+};
+
+/// How long past its deadline a store is given to say why it did not grant.
+const GRACE: Duration = Duration::from_millis(100);
+
+pub(crate) const MAX_KEYS: usize = 1024;
+const MAX_PERMITS: u32 = 1_000_000;
+
+/// A request for a lock. Await it to get the [`Guard`].
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), dlock_core::LockError> {
+/// # let locker = dlock_core::Locker::memory();
+/// use std::time::Duration;
+///
+/// let guard = locker.lock("order:42").wait(Duration::from_secs(30)).label("refund").await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Cancel safety
+///
+/// Dropping the future at any point leaves no lock and no place in line.
+#[derive(Debug)]
+#[must_use = "nothing is locked until this is awaited"]
+pub struct Acquire {
+    locker: Locker,
+    keys: Vec<String>,
+    shape: Shape,
+    wait: Option<Duration>,
+    max_hold: Option<Duration>,
+    hold_at_least: Option<Duration>,
+    label: Option<String>,
+}
+
+impl Acquire {
+    pub(crate) fn new(locker: &Locker, keys: Vec<String>, shape: Shape) -> Self {
+        let settings = locker.settings();
+        let (wait, max_hold) = (Some(settings.wait), settings.max_hold);
+        Self { locker: locker.clone(), keys, shape, wait, max_hold, hold_at_least: None, label: None }
+    }
+
+    /// How long to wait for a holder. Zero makes one attempt.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = Some(wait);
+        self
+    }
+
+    /// Waits with no deadline.
+    pub fn wait_forever(mut self) -> Self {
+        self.wait = None;
+        self
+    }
+
+    /// Ends renewal, and signals loss, this long after the grant.
+    pub fn max_hold(mut self, longest: Duration) -> Self {
+        self.max_hold = Some(longest);
+        self
+    }
+
+    /// Keeps the lock taken for this long after the grant, even if it is released sooner.
+    pub fn hold_at_least(mut self, shortest: Duration) -> Self {
+        self.hold_at_least = Some(shortest);
+        self
+    }
+
+    /// What [`Locker::inspect`] shows for this holder, in place of the `Locker`'s label.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = Some(label.into());
+        self
+    }
+
+    fn validate(&self) -> Result<(), LockError> {
+        let config = |reason: &str| Err(LockError::config(reason));
+        if !(1..=MAX_KEYS).contains(&self.keys.len()) {
+            return Err(LockError::InvalidKey(format!("a guard takes 1 to {MAX_KEYS} keys")));
+        }
+        for key in &self.keys {
+            key::validate(key)?;
+            nesting::refuse_reentry(&self.locker, key)?;
+        }
+        if matches!(self.shape, Shape::Permits(count) if !(1..=MAX_PERMITS).contains(&count)) {
+            return config(&format!("the count of permits must be 1 to {MAX_PERMITS}"));
+        }
+        if !self.locker.backend().supports(self.shape) {
+            return Err(LockError::Unsupported(
+                "this strategy has no shared locks or permits; choose one that keeps a line of waiters"
+                    .into(),
+            ));
+        }
+        if self.wait.is_some_and(|wait| wait > LONGEST_KEEP) {
+            return config("the wait is longer than a year; use `wait_forever`");
+        }
+        if self.max_hold.is_some_and(|longest| longest.is_zero()) {
+            return config("`max_hold` must not be zero");
+        }
+        if self.hold_at_least.is_some_and(|shortest| shortest > LONGEST_KEEP) {
+            return config("`hold_at_least` is longer than a year");
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self, started: Instant) -> Result<Guard, LockError> {
+        self.validate()?;
+        let _waiting = self.locker.workload().admit_waiter()?;
+        let identity = match self.label.take() {
+            Some(label) => Arc::new(self.locker.identity().labelled(label)?),
+            None => self.locker.identity().clone(),
+        };
+        let mut keys = std::mem::take(&mut self.keys);
+        let mut guard = if keys.len() == 1 {
+            Guard::new(Arc::new([self.take(keys.remove(0), &identity, started, self.max_hold).await?]))
+        } else {
+            // Boxed, to keep the future of the common case small.
+            Box::pin(self.take_all(keys, &identity, started)).await?
+        };
+        if guard.is_lost() {
+            return Err(LockError::unavailable("a lease ran out before the lock could be handed over"));
+        }
+        if let Some(shortest) = self.hold_at_least {
+            guard.keep_for(shortest);
+        }
+        Ok(guard)
+    }
+
+    /// Every caller takes keys in the same order, so none can wait for another in a circle.
+    async fn take_all(
+        &self,
+        keys: Vec<String>,
+        identity: &Arc<Identity>,
+        started: Instant,
+    ) -> Result<Guard, LockError> {
+        let mut keys: Vec<_> = keys.into_iter().zip(0..).collect();
+        keys.sort_unstable();
+        keys.dedup_by(|later, earlier| later.0 == earlier.0);
+        let mut taken = Taken(Vec::with_capacity(keys.len()));
+        for (key, position) in keys {
+            taken.0.push((position, self.take(key, identity, started, None).await?));
+        }
+        // The wait for later keys must not use up the time of the first.
+        if let Some(longest) = self.max_hold {
+            taken.0.iter().for_each(|(_, lease)| lease.limit_to(longest));
+        }
+        taken.0.sort_unstable_by_key(|(position, _)| *position);
+        Ok(Guard::new(taken.0.drain(..).map(|(_, lease)| lease).collect()))
+    }
+
+    async fn take(
+        &self,
+        key: String,
+        identity: &Arc<Identity>,
+        started: Instant,
+        max_hold: Option<Duration>,
+    ) -> Result<Arc<Lease>, LockError> {
+        let settings = self.locker.settings();
+        let request = Arc::new(Request {
+            key,
+            owner: Owner::random(),
+            shape: self.shape,
+            lease: settings.lease,
+            identity: identity.clone(),
+            started,
+            deadline: self.wait.map(|wait| started + wait),
+            timeout: settings.timeout,
+        });
+        // Declared first, so dropped last: the attempt is withdrawn before its release is sent.
+        let mut cleanup = Cleanup::new(&self.locker, &request);
+        let cut_off = request.last_moment().map(|at| at.max(request.first_answer_by(Instant::now())) + GRACE);
+        let answer = until(cut_off, self.locker.backend().acquire(&request)).await;
+        match answer.unwrap_or_else(|| Err(LockError::no_answer())) {
+            Ok(grant) => Ok(Lease::start(&self.locker, request, grant, cleanup, max_hold)),
+            Err(error) => {
+                if matches!(error, LockError::Busy { .. }) && !request.waits() {
+                    cleanup.dismiss();
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+/// The keys of `lock_all` so far, with the position at which each was named.
+struct Taken(Vec<(usize, Arc<Lease>)>);
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        for (_, lease) in &self.0 {
+            drop(lease.end(None));
+        }
+    }
+}
+
+impl IntoFuture for Acquire {
+    type Output = Result<Guard, LockError>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(mut self) -> Self::IntoFuture {
+        let key = self.keys.first().filter(|key| key::validate(key).is_ok());
+        let span = tracing::debug_span!("dlock.acquire", key, shape = ?self.shape);
+        let acquire = async move {
+            let started = Instant::now();
+            let result = self.run(started).await;
+            let outcome = result.as_ref().map_or_else(LockError::code, |_| "granted");
+            tracing::debug!(outcome, token = result.as_ref().ok().map(|guard| guard.token()));
+            telemetry::acquire_ended(outcome, started.elapsed());
+            result.inspect_err(|error| telemetry::refused("acquire", error))
+        };
+        Box::pin(acquire.instrument(span))
+    }
+}

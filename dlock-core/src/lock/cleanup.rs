@@ -1,0 +1,55 @@
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::Locker;
+use crate::{
+    LockError,
+    backend::{Request, retry},
+};
+
+/// The duty to remove a request from the store. Dropping it does so in the background.
+pub(crate) struct Cleanup {
+    locker: Locker,
+    runtime: Handle,
+    request: Option<Arc<Request>>,
+}
+
+impl Cleanup {
+    pub(crate) fn new(locker: &Locker, request: &Arc<Request>) -> Self {
+        Self { locker: locker.clone(), runtime: Handle::current(), request: Some(request.clone()) }
+    }
+
+    pub(crate) fn dismiss(&mut self) {
+        self.request = None;
+    }
+
+    /// On failure, or when this future is dropped, the release goes on in the background.
+    pub(crate) async fn run(mut self) -> Result<(), LockError> {
+        if let Some(request) = &self.request {
+            retry("release", request.timeout, || self.locker.backend().release(request)).await?;
+        }
+        self.dismiss();
+        Ok(())
+    }
+}
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        let Some(request) = self.request.take() else { return };
+        let locker = self.locker.clone();
+        let runtime = Handle::try_current().unwrap_or_else(|_| self.runtime.clone());
+        let mut first = {
+            let _context = runtime.enter();
+            Some(locker.backend().release(&request))
+        };
+        let release = async move {
+            let attempt = || first.take().unwrap_or_else(|| locker.backend().release(&request));
+            // After a lease the store has dropped the lock by itself.
+            if let Err(error) = retry("release", request.lease.max(request.timeout), attempt).await {
+                tracing::warn!(key = request.key, %error, "release failed, so the lock is left to run out");
+            }
+        };
+        self.locker.tasks().spawn_on(release, &runtime);
+    }
+}

@@ -1,0 +1,189 @@
+use std::{fmt, ops::Deref, pin::pin, sync::Arc, task::Poll, time::Duration};
+
+use futures_util::future::{join_all, poll_fn, select_all};
+use tokio::time::Instant;
+
+use super::{lease::Lease, nesting::Scope};
+use crate::{LockError, backend::LONGEST_KEEP};
+
+/// A view of a held lock: its token and its loss signal. It does not keep the lock.
+///
+/// A [`Guard`] dereferences to it. The macro's `guard = name` and the layers give one to a handler.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), dlock_core::LockError> {
+/// let guard = dlock_core::Locker::memory().lock("report").await?;
+/// let held = guard.held();
+/// assert!(!held.is_lost());
+/// drop(guard);
+/// held.lost().await;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Held {
+    /// Never empty, and in the order that the caller named the keys.
+    pub(crate) leases: Arc<[Arc<Lease>]>,
+}
+
+impl Held {
+    /// The lock's name. With several keys, the first that was named.
+    pub fn key(&self) -> &str {
+        &self.leases[0].request.key
+    }
+
+    /// The fencing token of [`key`](Self::key): higher than that of every earlier grant of it.
+    pub fn token(&self) -> u64 {
+        self.leases[0].token
+    }
+
+    /// The fencing token of one of the keys.
+    pub fn token_of(&self, key: &str) -> Option<u64> {
+        self.leases.iter().find(|lease| lease.request.key == key).map(|lease| lease.token)
+    }
+
+    /// Whether any of the keys can no longer be trusted. Once true, it stays true.
+    pub fn is_lost(&self) -> bool {
+        self.check().is_err()
+    }
+
+    /// [`LockError::Lost`] if any of the keys can no longer be trusted.
+    pub fn check(&self) -> Result<(), LockError> {
+        match self.leases.iter().find(|lease| lease.is_lost()) {
+            Some(lease) => Err(LockError::Lost { key: lease.request.key.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Resolves once any of the keys can no longer be trusted, which is before a successor can enter.
+    ///
+    /// # Cancel safety
+    ///
+    /// Safe to drop and to call again.
+    pub async fn lost(&self) {
+        match &*self.leases {
+            [lease] => lease.lost().await,
+            leases => drop(select_all(leases.iter().map(|lease| Box::pin(lease.lost()))).await),
+        }
+    }
+
+    /// Runs `work`, and stops it at its next await with [`LockError::Lost`] if the lock is lost.
+    ///
+    /// Inside another `protect`, the loss of that outer lock stops it too, even once it is detached.
+    /// Asking for one of the same keys inside `work` fails at once with [`LockError::Reentrant`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping this drops `work`. [`Locker::detach`](crate::Locker::detach) prevents that.
+    pub async fn protect<T>(&self, work: impl Future<Output = T>) -> Result<T, LockError> {
+        let scope = Scope::enter(self);
+        let mut work = pin!(scope.run(work));
+        let mut lost = pin!(scope.lost());
+        poll_fn(|context| {
+            // Ask the clock first: after a freeze, the work's timers are as overdue as the lock's.
+            scope.check()?;
+            if let Poll::Ready(output) = work.as_mut().poll(context) {
+                return Poll::Ready(Ok(output));
+            }
+            if lost.as_mut().poll(context).is_ready() {
+                scope.check()?;
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+impl fmt::Debug for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.leases.iter().map(|lease| (&lease.request.key, lease.token))).finish()
+    }
+}
+
+/// A held lock. It is renewed while this lives, and released in the background when this is dropped.
+///
+/// A guard is `Send + 'static` and outlives the [`Locker`](crate::Locker) that it came from.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), dlock_core::LockError> {
+/// # async fn write_stock(_: u64) {}
+/// let guard = dlock_core::Locker::memory().lock("stock:apple").await?;
+/// guard.protect(write_stock(guard.token())).await?;
+/// guard.release().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+#[must_use = "the lock is released as soon as the guard is dropped"]
+pub struct Guard {
+    held: Held,
+    keep_until: Option<Instant>,
+    ended: bool,
+}
+
+impl Guard {
+    pub(crate) fn new(leases: Arc<[Arc<Lease>]>) -> Self {
+        Self { held: Held { leases }, keep_until: None, ended: false }
+    }
+
+    /// A view that can be cloned and passed on.
+    pub fn held(&self) -> Held {
+        self.held.clone()
+    }
+
+    /// Keeps the lock taken for at least `duration` from now (a year at most), even once released.
+    pub fn keep_for(&mut self, duration: Duration) {
+        self.keep_until = self.keep_until.max(Some(Instant::now() + duration.min(LONGEST_KEEP)));
+    }
+
+    /// Releases the lock and waits for the store to confirm.
+    ///
+    /// Fails with [`LockError::Lost`] if the lock had been lost. After [`LockError::Unavailable`]
+    /// the release is retried in the background.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping this future still releases.
+    pub async fn release(mut self) -> Result<(), LockError> {
+        let trusted = self.check();
+        self.ended = true;
+        let released = match &*self.held.leases {
+            [lease] => lease.release(self.keep_until).await,
+            leases => join_all(leases.iter().map(|lease| lease.release(self.keep_until)))
+                .await
+                .into_iter()
+                .collect(),
+        };
+        trusted.and(released)
+    }
+
+    /// Stops renewing and leaves the lock taken until its lease ends.
+    ///
+    /// For work that was cut short, and may still have a write in flight.
+    pub fn run_out(mut self) {
+        self.ended = true;
+        for lease in self.held.leases.iter() {
+            lease.run_out(self.keep_until);
+        }
+    }
+}
+
+impl Deref for Guard {
+    type Target = Held;
+
+    fn deref(&self) -> &Held {
+        &self.held
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if !self.ended {
+            for lease in self.held.leases.iter() {
+                drop(lease.end(self.keep_until));
+            }
+        }
+    }
+}

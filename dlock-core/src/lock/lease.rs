@@ -1,0 +1,296 @@
+//! The life of one granted lock: how long it is trusted, its renewal, and its end.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::{Locker, cleanup::Cleanup};
+use crate::{
+    LockError,
+    backend::{Grant, Request, count_failure, until},
+    runtime::{
+        renewal::{Renewable, retry_pause},
+        telemetry,
+    },
+};
+
+/// The part of a lease that is trusted. The rest covers clock drift, and the time to tell the holder.
+fn trusted(lease: Duration) -> Duration {
+    (lease - lease / 20).saturating_sub(Duration::from_millis(2))
+}
+
+pub(crate) struct Lease {
+    pub(crate) locker: Locker,
+    pub(crate) request: Arc<Request>,
+    pub(crate) token: u64,
+    since: Instant,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+struct State {
+    phase: Phase,
+    /// Until then the store is sure to keep the lock.
+    kept_until: Instant,
+    /// Where `max_hold` ends trust, whatever the store would do.
+    limit: Option<Instant>,
+    /// Once the guard is gone, when work that it left behind must stop. `None` after a plain release.
+    leftovers_until: Option<Instant>,
+    /// Taken by whoever ends the lease.
+    cleanup: Option<Cleanup>,
+}
+
+enum Phase {
+    /// The guard is alive and, if the time allows, trusted.
+    Guarded,
+    /// The guard is gone, but the lock stays taken. `shutdown` waits until the store knows.
+    Lingering { until: Instant, unconfirmed: Option<TaskTrackerToken> },
+    /// No longer trusted or renewed. It is released when its lease ends.
+    RunningOut,
+}
+
+impl State {
+    fn trusted_until(&self) -> Option<Instant> {
+        let until = self.limit.map_or(self.kept_until, |limit| limit.min(self.kept_until));
+        (matches!(self.phase, Phase::Guarded) && Instant::now() < until).then_some(until)
+    }
+}
+
+impl Lease {
+    pub(crate) fn start(
+        locker: &Locker,
+        request: Arc<Request>,
+        grant: Grant,
+        cleanup: Cleanup,
+        max_hold: Option<Duration>,
+    ) -> Arc<Self> {
+        let since = Instant::now();
+        let limit = max_hold.and_then(|longest| since.checked_add(longest));
+        let kept_until = grant.sent + trusted(grant.lease);
+        let state = Mutex::new(State {
+            phase: Phase::Guarded,
+            kept_until,
+            limit,
+            leftovers_until: None,
+            cleanup: Some(cleanup),
+        });
+        let lease = Arc::new(Self {
+            locker: locker.clone(),
+            request,
+            token: grant.token,
+            since,
+            state,
+            changed: Notify::new(),
+        });
+        let renew_at = grant.sent + grant.lease / 3;
+        locker.renewer().add(
+            lease.request.owner,
+            lease.clone(),
+            limit.map_or(renew_at, |at| at.min(renew_at)),
+        );
+        telemetry::hold_began();
+        lease
+    }
+
+    /// For a lease that was started without `max_hold`.
+    pub(crate) fn limit_to(&self, longest: Duration) {
+        self.state.lock().limit = Instant::now().checked_add(longest);
+        self.locker.renewer().hasten(self.request.owner);
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.state.lock().trusted_until().is_none()
+    }
+
+    /// Runs on its own timer, so it resolves on time even while a renewal hangs.
+    pub(crate) async fn lost(&self) {
+        loop {
+            let changed = self.changed.notified();
+            let Some(until) = self.state.lock().trusted_until() else { return };
+            _ = timeout_at(until, changed).await;
+        }
+    }
+
+    /// When locked calls made under this lease must stop, should they be detached and outlive it.
+    pub(crate) fn covers_until(&self) -> Option<Instant> {
+        let mut state = self.state.lock();
+        self.notice_lapse(&mut state);
+        if matches!(state.phase, Phase::Guarded) {
+            state.trusted_until().or(Some(self.since))
+        } else {
+            state.leftovers_until
+        }
+    }
+
+    pub(crate) async fn uncovered(&self) {
+        loop {
+            let changed = self.changed.notified();
+            let limit = self.covers_until();
+            if limit.is_some_and(|limit| limit <= Instant::now()) {
+                return;
+            }
+            until(limit, changed).await;
+        }
+    }
+
+    /// Waits for the store to let go of the lock, or to keep it until `keep_until`.
+    pub(crate) fn release(&self, keep_until: Option<Instant>) -> impl Future<Output = Result<(), LockError>> {
+        let cleanup = self.end(keep_until);
+        async {
+            match cleanup {
+                Some(cleanup) => cleanup.run().await,
+                None => timeout(self.request.timeout, self.kept()).await.map_err(|_| LockError::no_answer()),
+            }
+        }
+    }
+
+    async fn kept(&self) {
+        loop {
+            let changed = self.changed.notified();
+            if !matches!(self.state.lock().phase, Phase::Lingering { unconfirmed: Some(_), .. }) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Ends trust, and hands over the release if it is due now rather than at `keep_until`.
+    pub(crate) fn end(&self, keep_until: Option<Instant>) -> Option<Cleanup> {
+        let mut state = self.state.lock();
+        self.notice_lapse(&mut state);
+        let Some(until) = keep_until.filter(|until| *until > Instant::now() && state.cleanup.is_some())
+        else {
+            self.enter(&mut state, Phase::RunningOut);
+            let cleanup = state.cleanup.take();
+            drop(state);
+            self.locker.renewer().remove(self.request.owner);
+            return cleanup;
+        };
+        let unconfirmed = (state.kept_until < until).then(|| self.locker.tasks().token());
+        self.enter(&mut state, Phase::Lingering { until, unconfirmed });
+        drop(state);
+        self.locker.renewer().hasten(self.request.owner);
+        None
+    }
+
+    pub(crate) fn run_out(&self, keep_until: Option<Instant>) {
+        let mut state = self.state.lock();
+        state.leftovers_until = state.leftovers_until.or(state.trusted_until());
+        let kept_until = state.kept_until;
+        drop(state);
+        drop(self.end(keep_until.max(Some(kept_until))));
+    }
+
+    fn enter(&self, state: &mut State, phase: Phase) {
+        if matches!(state.phase, Phase::Guarded) {
+            telemetry::hold_ended(self.since.elapsed());
+        }
+        state.phase = phase;
+        self.changed.notify_waiters();
+    }
+
+    fn lose(&self, state: &mut State, reason: &'static str) {
+        telemetry::lost(&self.request.key, reason);
+        state.leftovers_until = Some(self.since);
+        self.enter(state, Phase::RunningOut);
+    }
+
+    fn notice_lapse(&self, state: &mut State) {
+        if matches!(state.phase, Phase::Guarded) && state.trusted_until().is_none() {
+            let reason = if Instant::now() < state.kept_until { "max-hold" } else { "expired" };
+            self.lose(state, reason);
+        }
+    }
+
+    fn next_step(&self) -> Step {
+        let mut state = self.state.lock();
+        self.notice_lapse(&mut state);
+        let (now, kept_until) = (Instant::now(), state.kept_until);
+        let lease = self.request.lease;
+        match &mut state.phase {
+            Phase::Guarded => Step::Renew { lease, by: state.trusted_until().unwrap_or(now) },
+            Phase::Lingering { until, .. } if now < kept_until && kept_until < *until => {
+                Step::Renew { lease: *until - now, by: kept_until }
+            }
+            Phase::Lingering { until, unconfirmed } if now < kept_until.min(*until) => {
+                *unconfirmed = None;
+                self.changed.notify_waiters();
+                Step::Sleep(*until)
+            }
+            Phase::RunningOut if now < kept_until => Step::Sleep(kept_until),
+            Phase::Lingering { .. } | Phase::RunningOut => Step::Release,
+        }
+    }
+
+    async fn renew(&self, lease: Duration, by: Instant) -> Option<Instant> {
+        let sent = Instant::now();
+        let renewal = self.locker.backend().renew(&self.request, lease);
+        let answer = timeout_at(by.min(sent + self.request.timeout), renewal).await;
+        let mut state = self.state.lock();
+        // A late answer does not bring back a lock that the holder may have seen lapse.
+        self.notice_lapse(&mut state);
+        let next = match answer.unwrap_or_else(|_| Err(LockError::no_answer())) {
+            Ok(Some(kept)) => {
+                state.kept_until = sent + trusted(kept);
+                if let Phase::Lingering { until, unconfirmed } = &mut state.phase
+                    && sent + lease >= *until
+                {
+                    // One try is enough: a store that cannot keep the lock alone must not hold up `shutdown`.
+                    *unconfirmed = None;
+                    self.changed.notify_waiters();
+                    // No guard is left to need a margin.
+                    state.kept_until = sent + kept;
+                }
+                sent + kept / 3
+            }
+            Ok(None) => {
+                if matches!(state.phase, Phase::Guarded) {
+                    self.lose(&mut state, "gone");
+                }
+                drop(state);
+                self.release_now();
+                return None;
+            }
+            Err(error) => {
+                count_failure("renew", &error);
+                Instant::now() + retry_pause(self.request.lease)
+            }
+        };
+        Some(match state.phase {
+            Phase::Guarded => state.trusted_until().map_or(sent, |until| until.min(next)),
+            Phase::Lingering { until, .. } => next.min(until),
+            Phase::RunningOut => sent,
+        })
+    }
+
+    fn release_now(&self) {
+        drop(self.end(None));
+    }
+}
+
+enum Step {
+    Renew { lease: Duration, by: Instant },
+    Sleep(Instant),
+    Release,
+}
+
+impl Renewable for Lease {
+    fn tend(self: Arc<Self>) -> BoxFuture<'static, Option<Instant>> {
+        Box::pin(async move {
+            match self.next_step() {
+                Step::Renew { lease, by } => self.renew(lease, by).await,
+                Step::Sleep(until) => Some(until),
+                Step::Release => {
+                    self.release_now();
+                    None
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! What `#[distributed_lock]` expands to. Not for direct use, and free to change in any release.
+
+#[cfg(feature = "axum")]
+pub use axum_core::response::IntoResponse;
+#[cfg(feature = "axum")]
+use axum_core::response::Response;
+
+use super::{Acquire, Guard, Held, Locker, critical_section::run};
+use crate::{LockError, backend::Shape, runtime::telemetry};
+
+/// One call of a locked function, before it has its lock.
+#[derive(Debug)]
+pub struct Call(Result<(Locker, Acquire), LockError>);
+
+impl Call {
+    pub fn new<const N: usize>(
+        locker: Result<Locker, LockError>,
+        keys: [Result<String, LockError>; N],
+        shape: Shape,
+        options: impl FnOnce(Acquire) -> Acquire,
+    ) -> Self {
+        let locker = locker.inspect_err(|error| telemetry::refused("acquire", error));
+        Self(locker.and_then(|locker| {
+            let acquire = Acquire::new(&locker, keys.into_iter().collect::<Result<_, _>>()?, shape);
+            Ok((locker, options(acquire)))
+        }))
+    }
+
+    pub async fn detach_on_cancel<F>(self, body: impl FnOnce(Held) -> F) -> Result<F::Output, LockError>
+    where
+        // The compiler quotes the next line to the user.
+        F: Future<Output: Send> + Send + 'static, // If it cannot be, add `on_cancel = "expire"`.
+    {
+        let (locker, acquire) = self.0?;
+        let guard = acquire.await?;
+        let body = body(guard.held());
+        // Detached work is still cut short when its runtime ends.
+        locker.detach(run(guard, body, Guard::run_out)).await
+    }
+
+    pub async fn expire_on_cancel<F: Future>(
+        self,
+        body: impl FnOnce(Held) -> F,
+    ) -> Result<F::Output, LockError> {
+        self.in_place(body, Guard::run_out).await
+    }
+
+    pub async fn release_on_cancel<F: Future>(
+        self,
+        body: impl FnOnce(Held) -> F,
+    ) -> Result<F::Output, LockError> {
+        self.in_place(body, drop).await
+    }
+
+    async fn in_place<F: Future>(
+        self,
+        body: impl FnOnce(Held) -> F,
+        on_cancel: fn(Guard),
+    ) -> Result<F::Output, LockError> {
+        let guard = self.0?.1.await?;
+        let body = body(guard.held());
+        run(guard, body, on_cancel).await
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot carry a `LockError`",
+    label = "this is also returned when the lock is not granted",
+    note = "return `Result<T, E>` with `E: From<LockError>`, `Response` or `impl IntoResponse`",
+    note = "or add `on_error = path`, a function from `LockError` to `{Self}`"
+)]
+pub trait CarriesLockError {
+    fn carry(error: LockError) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<LockError>> CarriesLockError for Result<T, E> {
+    fn carry(error: LockError) -> Self {
+        Err(error.into())
+    }
+}
+
+#[cfg(feature = "axum")]
+#[diagnostic::do_not_recommend]
+impl CarriesLockError for Response {
+    fn carry(error: LockError) -> Self {
+        error.into_response()
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot say that the call was skipped",
+    label = "with `hold_at_least`, this is also returned when the lock is taken",
+    note = "return `()`, `Option<T>`, a response, or `Result<T, E>` with `T: Default`, such as an `Option`"
+)]
+pub trait Skippable {
+    fn skipped() -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Default, E> Skippable for Result<T, E> {
+    fn skipped() -> Self {
+        Ok(T::default())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> Skippable for Option<T> {
+    fn skipped() -> Self {
+        None
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Skippable for () {
+    fn skipped() {}
+}
+
+#[cfg(feature = "axum")]
+#[diagnostic::do_not_recommend]
+impl Skippable for Response {
+    fn skipped() -> Self {
+        http::StatusCode::NO_CONTENT.into_response()
+    }
+}
+
+pub fn skip_if_busy<T: Skippable>(outcome: Result<T, LockError>) -> Result<T, LockError> {
+    match outcome {
+        Err(LockError::Busy { .. }) => Ok(T::skipped()),
+        outcome => outcome,
+    }
+}
+
+pub fn carry<T: CarriesLockError>(outcome: Result<T, LockError>) -> T {
+    outcome.unwrap_or_else(T::carry)
+}

@@ -1,0 +1,19 @@
+//! What users call to lock: `Locker`, `Guard`, and operating on locks.
+
+mod acquire;
+mod cleanup;
+mod critical_section;
+mod guard;
+mod lease;
+mod list;
+mod locker;
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub mod macro_support;
+mod nesting;
+mod operate;
+
+pub use acquire::Acquire;
+pub use guard::{Guard, Held};
+pub use list::List;
+pub use locker::Locker;

@@ -1,0 +1,9 @@
+//! What runs beside the callers: renewal, detached work, limits and telemetry.
+
+mod detach;
+pub(crate) mod renewal;
+pub(crate) mod telemetry;
+mod workload;
+
+pub use detach::Detached;
+pub(crate) use workload::Workload;
