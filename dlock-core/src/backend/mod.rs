@@ -105,6 +105,12 @@ pub trait Backend: Send + Sync + 'static {
         None
     }
 
+    /// Changes when the store may have lost data, as in a restart or a failover. The store should then
+    /// grant nothing for a while, so that core can write back what it remembers.
+    fn data_losses(&self) -> Option<watch::Receiver<()>> {
+        None
+    }
+
     /// Where idempotency records go, if this store can keep them.
     fn records(&self) -> Option<Arc<dyn RecordStore>> {
         None

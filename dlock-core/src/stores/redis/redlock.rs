@@ -169,4 +169,8 @@ impl Backend for Redlock {
     fn doubts(&self) -> Option<watch::Receiver<()>> {
         Some(self.members[0].doubts())
     }
+
+    fn data_losses(&self) -> Option<watch::Receiver<()>> {
+        Some(self.members[0].data_losses())
+    }
 }

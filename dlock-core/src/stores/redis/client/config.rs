@@ -22,6 +22,7 @@ pub(crate) struct Config {
     /// `replicas=n`
     pub(super) replicas: Option<usize>,
     pub(crate) doubts: watch::Sender<()>,
+    pub(super) data_losses: watch::Sender<()>,
     pub(crate) last_token: AtomicU64,
 }
 
@@ -42,6 +43,7 @@ impl Config {
             reads_info: options.choice("info", &["on", "off"])? == "on",
             replicas: options.parsed::<u8>("replicas", "a count from 0 to 255")?.map(Into::into),
             doubts: watch::Sender::new(()),
+            data_losses: watch::Sender::new(()),
             last_token: AtomicU64::new(0),
         })
     }

@@ -107,6 +107,10 @@ impl Client {
         self.config.doubts.subscribe()
     }
 
+    pub(crate) fn data_losses(&self) -> watch::Receiver<()> {
+        self.config.data_losses.subscribe()
+    }
+
     pub(super) fn primaries(&self) -> Vec<Arc<Node>> {
         match &self.route {
             Route::One(node) => vec![node.clone()],

@@ -167,6 +167,11 @@ impl Keeper {
         self.trust.replicas.lock().observe(&self.config, &server, place, verdict.is_new_server);
         let mut quiet_until = self.trust.quiet_until.lock();
         *quiet_until = Some(verdict.quiet_until).max(*quiet_until).filter(|until| *until > Instant::now());
+        // Before the session is published, so that whoever finds a lock missing there knows why.
+        if verdict.may_lack_data {
+            self.config.data_losses.send_replace(());
+            self.config.doubts.send_replace(());
+        }
         Ok(Some(server.run_id))
     }
 }

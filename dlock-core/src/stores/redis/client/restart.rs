@@ -30,6 +30,8 @@ pub(super) struct Verdict {
     /// The end of the pause, which may be past.
     pub(super) quiet_until: Instant,
     pub(super) is_new_server: bool,
+    /// Whether it may lack what this process has written.
+    pub(super) may_lack_data: bool,
 }
 
 impl Past {
@@ -91,6 +93,6 @@ impl Past {
             heard: Instant::now(),
             longest_lease: longest_lease.max(pause),
         };
-        Ok(Verdict { quiet_until: Instant::now() + pause, is_new_server })
+        Ok(Verdict { quiet_until: Instant::now() + pause, is_new_server, may_lack_data: !owed.is_zero() })
     }
 }

@@ -133,6 +133,10 @@ impl Backend for Queue {
         Some(self.client().doubts())
     }
 
+    fn data_losses(&self) -> Option<watch::Receiver<()>> {
+        Some(self.client().data_losses())
+    }
+
     fn records(&self) -> Option<Arc<dyn RecordStore>> {
         Some(self.records.clone())
     }
