@@ -12,7 +12,10 @@ use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep_until},
 };
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
 
 use crate::process::free_port;
 
@@ -51,8 +54,30 @@ struct Shared {
     target: Mutex<u16>,
     network: watch::Sender<Network>,
     trap: Mutex<Option<(Vec<u8>, Trap)>>,
-    /// Cancelled to close, and to silence for good, the connections that are open.
-    open: Mutex<(CancellationToken, CancellationToken)>,
+    open: Mutex<Open>,
+}
+
+/// The connections that are open. Each token is cancelled to do that to them.
+#[derive(Clone, Default)]
+struct Open {
+    close: CancellationToken,
+    strand: CancellationToken,
+    hold_back: CancellationToken,
+    deliver: CancellationToken,
+    relays: TaskTracker,
+}
+
+/// What clients have sent on the connections that [`Proxy::hold_back`] took out of service.
+#[must_use = "nothing arrives until it is delivered"]
+pub struct LateRequests(Open);
+
+impl LateRequests {
+    /// Resolves once the server has run them all, and has closed those connections.
+    pub async fn deliver(self) {
+        self.0.deliver.cancel();
+        self.0.relays.close();
+        self.0.relays.wait().await;
+    }
 }
 
 impl Proxy {
@@ -84,7 +109,7 @@ impl Proxy {
 
     /// Closes the open connections.
     pub fn reset(&self) {
-        std::mem::take(&mut self.shared.open.lock().0).cancel();
+        std::mem::take(&mut self.shared.open.lock().close).cancel();
     }
 
     /// Closes the open connections and refuses new ones.
@@ -95,7 +120,15 @@ impl Proxy {
 
     /// The open connections stay open, but never carry another byte. New ones work.
     pub fn strand(&self) {
-        std::mem::take(&mut self.shared.open.lock().1).cancel();
+        std::mem::take(&mut self.shared.open.lock().strand).cancel();
+    }
+
+    /// The open connections fall silent, but keep what their clients send, even if those then hang up,
+    /// as TCP does through a cut. New connections work, unless the network is set otherwise.
+    pub fn hold_back(&self) -> LateRequests {
+        let open = std::mem::take(&mut *self.shared.open.lock());
+        open.hold_back.cancel();
+        LateRequests(open)
     }
 
     /// Where new connections go.
@@ -115,16 +148,17 @@ impl Proxy {
 
 impl Shared {
     async fn relay(self: Arc<Self>, client: TcpStream) -> Option<()> {
-        let (closed, stranded) = self.open.lock().clone();
+        let open = self.open.lock().clone();
+        let _relaying = open.relays.token();
         let target = *self.target.lock();
         let server = TcpStream::connect(("127.0.0.1", target)).await.ok()?;
         client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
         let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
-        let connection = Connection { shared: &self, stranded, doomed: CancellationToken::new() };
+        let connection = Connection { shared: &self, open: &open, doomed: CancellationToken::new() };
         tokio::select! {
             _ = connection.pump(from_client, to_server, true) => None,
             _ = connection.pump(from_server, to_client, false) => None,
-            () = closed.cancelled() => None,
+            () = open.close.cancelled() => None,
         }
     }
 
@@ -136,7 +170,7 @@ impl Shared {
 
 struct Connection<'a> {
     shared: &'a Shared,
-    stranded: CancellationToken,
+    open: &'a Open,
     doomed: CancellationToken,
 }
 
@@ -170,15 +204,33 @@ impl Connection<'_> {
         let write = async {
             let held = if requests { Network::RequestsHeld } else { Network::RepliesHeld };
             let mut network = self.shared.network.subscribe();
-            loop {
-                let (due, chunk) = chunks.recv().await?;
-                if let Some(due) = due {
-                    sleep_until(due).await;
-                }
-                network.wait_for(|now| *now != held && *now != Network::Silent).await.ok()?;
-                if !self.stranded.is_cancelled() {
+            let mut late = Vec::new();
+            while let Some(next) = self.open.hold_back.run_until_cancelled(chunks.recv()).await {
+                let (due, chunk) = next?;
+                let passes = async {
+                    if let Some(due) = due {
+                        sleep_until(due).await;
+                    }
+                    _ = network.wait_for(|now| *now != held && *now != Network::Silent).await;
+                };
+                self.open.hold_back.run_until_cancelled(passes).await;
+                if self.open.hold_back.is_cancelled() {
+                    late = chunk?;
+                } else if !self.open.strand.is_cancelled() {
                     to.write_all(&chunk?).await.ok()?;
                 }
+            }
+            self.open.deliver.cancelled().await;
+            if requests {
+                while let Ok((_, Some(chunk))) = chunks.try_recv() {
+                    late.extend(chunk);
+                }
+                to.write_all(&late).await.and(to.shutdown().await).ok()?;
+                return std::future::pending().await;
+            }
+            // The server hangs up once it has read all.
+            loop {
+                chunks.recv().await?.1?;
             }
         };
         let _: Option<()> = tokio::select! { ended = read => ended, ended = write => ended };

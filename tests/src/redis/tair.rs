@@ -63,14 +63,16 @@ async fn relay(client: TcpStream, target: u16) -> Option<()> {
         (client.into_split(), server.into_split());
     let mut from_client = BufReader::new(from_client);
     let requests = async {
-        loop {
-            let mut words = read_command(&mut from_client).await?;
+        while let Some(mut words) = read_command(&mut from_client).await {
             if COMMANDS.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(&words[0])) {
                 words.swap(0, 1);
                 words.splice(..0, ["EVAL", include_str!("tair.lua"), "1"].map(Vec::from));
             }
             to_server.write_all(&redis::pack_command(&words)).await.ok()?;
         }
+        // The server hangs up once it has run them all.
+        to_server.shutdown().await.ok()?;
+        std::future::pending().await
     };
     tokio::select! {
         ended = requests => ended,
