@@ -9,6 +9,7 @@ tests/install.sh \
   redis-server=redis-server redis-tools=redis-cli python3-redis=/usr/lib/python3/dist-packages/redis \
   default-jdk-headless=javac libslf4j-java=/usr/share/java/slf4j-nop.jar \
   libzookeeper-java=/usr/share/java/zookeeper.jar libcurator-recipes-java=/usr/share/java/curator-recipes.jar \
+  postgresql=/usr/lib/postgresql pgbouncer=/usr/sbin/pgbouncer \
   chromium=chromium chromium-driver=chromedriver
 
 # Most tests wait on leases, so more of them than cores can run at once.
