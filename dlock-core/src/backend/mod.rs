@@ -8,6 +8,8 @@ mod records;
 mod request;
 mod retry;
 mod settings;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub mod sql;
 mod tls;
 mod url;
 mod wait;
