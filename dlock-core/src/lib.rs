@@ -70,5 +70,5 @@ pub use self::{
     error::{LockError, Reason},
     key::KeyBuilder,
     lock::{Acquire, Guard, Held, List, Locker},
-    runtime::Detached,
+    runtime::{Detached, LockObserver, Observed},
 };

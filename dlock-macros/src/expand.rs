@@ -61,6 +61,7 @@ fn describe_call(options: &Options) -> TokenStream {
     };
     let shape = options.shape.clone().unwrap_or(quote!(Exclusive));
     let acquire = local("acquire");
+    let handler = options.is_handler.then(|| quote!(.handler()));
     quote! {
         ::dlock_core::macro_support::Call::new(
             #locker,
@@ -68,6 +69,7 @@ fn describe_call(options: &Options) -> TokenStream {
             ::dlock_core::backend::Shape::#shape,
             |#acquire| #acquire #settings,
         )
+        #handler
     }
 }
 

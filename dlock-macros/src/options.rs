@@ -16,7 +16,7 @@ use crate::template::Template;
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// Every option, with a value to show in errors.
-const EXAMPLES: [(&str, &str); 12] = [
+const EXAMPLES: [(&str, &str); 13] = [
     ("key", "\"order:{id}\""),
     ("keys", "[\"account:{from}\", \"account:{to}\"]"),
     ("locker", "state.locker"),
@@ -24,6 +24,7 @@ const EXAMPLES: [(&str, &str); 12] = [
     ("max_hold", "\"1m\""),
     ("label", "\"refund\""),
     ("guard", "lock"),
+    ("handler", ""),
     ("shared", ""),
     ("permits", "3"),
     ("hold_at_least", "\"1m\""),
@@ -57,6 +58,7 @@ pub(crate) struct Options {
     /// Calls on an `Acquire`.
     pub(crate) settings: TokenStream,
     pub(crate) skips: bool,
+    pub(crate) is_handler: bool,
     pub(crate) guard: Option<Ident>,
     pub(crate) on_error: Option<Expr>,
     pub(crate) on_cancel: Option<OnCancel>,
@@ -79,6 +81,10 @@ impl Options {
         let name = self.admit(option)?;
         if name == "shared" {
             self.shape = Some(quote!(Shared));
+            return Ok(());
+        }
+        if name == "handler" {
+            self.is_handler = true;
             return Ok(());
         }
         let value = option.value()?;

@@ -27,12 +27,13 @@ pub struct Problem {
     pub detail: String,
     /// Sent as `Retry-After`, rounded up to whole seconds.
     pub retry_after: Option<Duration>,
+    lock_failure: Option<LockFailure>,
 }
 
 /// A response extension that says that the reply stands for a [`LockError`].
 ///
-/// [`Problem::to_response`] adds it, and `IdempotencyLayer` reads it. Add it to a reply that you
-/// make from a `LockError` yourself.
+/// A [`Problem`] that was made from a `LockError` adds it. The layers read it, and need it only for a
+/// lock that was asked for in a spawned task, where their [`LockObserver`](crate::LockObserver) cannot see.
 ///
 /// ```
 /// use dlock_core::{LockError, LockFailure, Problem};
@@ -57,7 +58,7 @@ impl Problem {
         title: &'static str,
         detail: impl Into<String>,
     ) -> Self {
-        Self { status, code, title, detail: detail.into(), retry_after: None }
+        Self { status, code, title, detail: detail.into(), retry_after: None, lock_failure: None }
     }
 
     /// Asks the client to try again after `delay`.
@@ -66,14 +67,9 @@ impl Problem {
         Self { retry_after: Some(delay), ..self }
     }
 
-    /// What became of the lock, if the code is that of a [`LockError`].
+    /// What became of the lock, if this was made from a [`LockError`].
     pub fn lock_failure(&self) -> Option<LockFailure> {
-        match self.code {
-            "lost" => Some(LockFailure::Lost),
-            "busy" | "unavailable" | "invalid-key" | "config" | "unsupported" | "reentrant"
-            | "permit-mismatch" | "overloaded" | "store" => Some(LockFailure::Refused),
-            _ => None,
-        }
+        self.lock_failure
     }
 
     /// Renders the problem, with its [`LockFailure`] as an extension.
@@ -128,7 +124,9 @@ impl From<&LockError> for Problem {
             LockError::InvalidKey(reason) => (Status::BAD_REQUEST, "Invalid lock key", reason.as_str(), None),
             _ => (Status::INTERNAL_SERVER_ERROR, "Lock error", "The server's log has the cause.", None),
         };
-        Self { status, code: error.code(), title, detail: detail.to_owned(), retry_after }
+        let is_lost = matches!(error, LockError::Lost { .. });
+        let lock_failure = Some(if is_lost { LockFailure::Lost } else { LockFailure::Refused });
+        Self { status, code: error.code(), title, detail: detail.to_owned(), retry_after, lock_failure }
     }
 }
 

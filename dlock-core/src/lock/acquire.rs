@@ -9,7 +9,7 @@ use crate::{
     LockError,
     backend::{Identity, LONGEST_KEEP, Owner, Request, Shape, until},
     key,
-    runtime::telemetry,
+    runtime::{Observed, observer, telemetry},
 };
 
 /// How long past its deadline a store is given to say why it did not grant.
@@ -80,6 +80,15 @@ impl Acquire {
     /// What [`Locker::inspect`] shows for this holder, in place of the `Locker`'s label.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = Some(label.into());
+        self
+    }
+
+    /// Takes `key` too, in the same shape, as [`Locker::lock_all`] would. For a lock that has two names.
+    #[doc(hidden)]
+    pub fn and_key(mut self, key: String) -> Self {
+        if !self.keys.contains(&key) {
+            self.keys.push(key);
+        }
         self
     }
 
@@ -216,6 +225,7 @@ impl IntoFuture for Acquire {
             let outcome = result.as_ref().map_or_else(LockError::code, |_| "granted");
             tracing::debug!(outcome, token = result.as_ref().ok().map(|guard| guard.token()));
             telemetry::acquire_ended(outcome, started.elapsed());
+            observer::report(if result.is_ok() { Observed::Granted } else { Observed::Refused });
             result.inspect_err(|error| telemetry::refused("acquire", error))
         };
         Box::pin(acquire.instrument(span))

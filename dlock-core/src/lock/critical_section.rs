@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, resume_unwind};
 use futures_util::FutureExt;
 
 use super::Guard;
-use crate::LockError;
+use crate::{LockError, runtime::LockObserver};
 
 pub(crate) async fn run<F: Future>(
     guard: Guard,
@@ -18,7 +18,8 @@ pub(crate) async fn run<F: Future>(
     let guard = running.guard.take().expect("only this line and the drop take it");
     match outcome {
         Ok(Ok(output)) => {
-            if let Err(error) = guard.release().await {
+            // The work has ended, so its result stands even if the lock has lapsed.
+            if let Err(error) = LockObserver::ignore(guard.release()).await {
                 tracing::warn!(key = held.key(), %error, "the work is done, but its release failed");
             }
             Ok(output)

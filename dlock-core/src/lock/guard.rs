@@ -4,7 +4,11 @@ use futures_util::future::{join_all, poll_fn, select_all};
 use tokio::time::Instant;
 
 use super::{lease::Lease, nesting::Scope};
-use crate::{LockError, backend::LONGEST_KEEP};
+use crate::{
+    LockError,
+    backend::LONGEST_KEEP,
+    runtime::{Observed, observer},
+};
 
 /// A view of a held lock: its token and its loss signal. It does not keep the lock.
 ///
@@ -45,13 +49,16 @@ impl Held {
 
     /// Whether any of the keys can no longer be trusted. Once true, it stays true.
     pub fn is_lost(&self) -> bool {
-        self.check().is_err()
+        self.leases.iter().any(|lease| lease.is_lost())
     }
 
     /// [`LockError::Lost`] if any of the keys can no longer be trusted.
     pub fn check(&self) -> Result<(), LockError> {
         match self.leases.iter().find(|lease| lease.is_lost()) {
-            Some(lease) => Err(LockError::Lost { key: lease.request.key.clone() }),
+            Some(lease) => {
+                observer::report(Observed::Lost);
+                Err(LockError::Lost { key: lease.request.key.clone() })
+            }
             None => Ok(()),
         }
     }
@@ -92,6 +99,7 @@ impl Held {
             Poll::Pending
         })
         .await
+        .inspect_err(|_| observer::report(Observed::Lost))
     }
 }
 

@@ -10,7 +10,7 @@ use super::{Acquire, Guard, acquire::MAX_KEYS, critical_section};
 use crate::{
     LockError,
     backend::{Backend, Identity, Settings, Shape, retry},
-    runtime::{Detached, Workload, renewal::Renewer, telemetry},
+    runtime::{Detached, Workload, observer, renewal::Renewer, telemetry},
 };
 
 static DEFAULT: OnceLock<Locker> = OnceLock::new();
@@ -175,7 +175,7 @@ impl Locker {
     /// # }
     /// ```
     pub fn detach<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Detached<T> {
-        Detached::new(self.workload(), Box::pin(work))
+        Detached::new(self.workload(), Box::pin(observer::follow(work)))
     }
 
     /// Waits for detached work to end and for pending releases to reach the store.

@@ -6,11 +6,18 @@ pub use axum_core::response::IntoResponse;
 use axum_core::response::Response;
 
 use super::{Acquire, Guard, Held, Locker, critical_section::run};
-use crate::{LockError, backend::Shape, runtime::telemetry};
+use crate::{
+    LockError,
+    backend::Shape,
+    runtime::{LockObserver, Observed, observer, telemetry},
+};
 
 /// One call of a locked function, before it has its lock.
 #[derive(Debug)]
-pub struct Call(Result<(Locker, Acquire), LockError>);
+pub struct Call {
+    request: Result<(Locker, Acquire), LockError>,
+    refusal: Observed,
+}
 
 impl Call {
     pub fn new<const N: usize>(
@@ -20,10 +27,25 @@ impl Call {
         options: impl FnOnce(Acquire) -> Acquire,
     ) -> Self {
         let locker = locker.inspect_err(|error| telemetry::refused("acquire", error));
-        Self(locker.and_then(|locker| {
+        let request = locker.and_then(|locker| {
             let acquire = Acquire::new(&locker, keys.into_iter().collect::<Result<_, _>>()?, shape);
             Ok((locker, options(acquire)))
-        }))
+        });
+        Self { request, refusal: Observed::Refused }
+    }
+
+    /// The function is a route's own handler, so nothing has happened if it is refused.
+    pub fn handler(self) -> Self {
+        Self { refusal: Observed::HandlerRefused, ..self }
+    }
+
+    async fn acquire(self) -> Result<(Locker, Guard), LockError> {
+        let granted = match self.request {
+            Ok((locker, acquire)) => LockObserver::ignore(acquire).await.map(|guard| (locker, guard)),
+            Err(error) => Err(error),
+        };
+        observer::report(if granted.is_ok() { Observed::Granted } else { self.refusal });
+        granted
     }
 
     pub async fn detach_on_cancel<F>(self, body: impl FnOnce(Held) -> F) -> Result<F::Output, LockError>
@@ -31,8 +53,7 @@ impl Call {
         // The compiler quotes the next line to the user.
         F: Future<Output: Send> + Send + 'static, // If it cannot be, add `on_cancel = "expire"`.
     {
-        let (locker, acquire) = self.0?;
-        let guard = acquire.await?;
+        let (locker, guard) = self.acquire().await?;
         let body = body(guard.held());
         // Detached work is still cut short when its runtime ends.
         locker.detach(run(guard, body, Guard::run_out)).await
@@ -57,7 +78,7 @@ impl Call {
         body: impl FnOnce(Held) -> F,
         on_cancel: fn(Guard),
     ) -> Result<F::Output, LockError> {
-        let guard = self.0?.1.await?;
+        let (_, guard) = self.acquire().await?;
         let body = body(guard.held());
         run(guard, body, on_cancel).await
     }

@@ -53,6 +53,7 @@ pub struct Records {
     locker: Locker,
     store: Arc<dyn RecordStore>,
     retention: Duration,
+    retention_is_chosen: bool,
     take_over: bool,
 }
 
@@ -70,13 +71,29 @@ impl Records {
 
     /// Keeps records in a store of your own.
     pub fn with_store(locker: &Locker, store: Arc<dyn RecordStore>) -> Self {
-        Self { locker: locker.clone(), store, retention: Duration::from_secs(24 * 3600), take_over: false }
+        Self {
+            locker: locker.clone(),
+            store,
+            retention: Duration::from_secs(24 * 3600),
+            retention_is_chosen: false,
+            take_over: false,
+        }
     }
 
     /// How long a record is kept: 1 ms to a year, and 24 h by default.
     pub fn retention(self, retention: Duration) -> Result<Self, LockError> {
         within("the retention", retention, Duration::from_millis(1)..=LONGEST_KEEP)?;
-        Ok(Self { retention, ..self })
+        Ok(Self { retention, retention_is_chosen: true, ..self })
+    }
+
+    /// Keeps records for a week, unless a retention is set before or after. Webhook senders retry for days.
+    #[must_use]
+    pub fn a_week_by_default(self) -> Self {
+        if self.retention_is_chosen {
+            self
+        } else {
+            Self { retention: Duration::from_secs(7 * 24 * 3600), ..self }
+        }
     }
 
     /// Lets a claim replace one whose runner crashed or went silent. That work may then run twice.
