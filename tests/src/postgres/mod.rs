@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use sqlx::{AssertSqlSafe, Connection, Decode, PgConnection, Row, Type, postgres::PgRow};
 use tempfile::TempDir;
 
-use self::programs::{copy_of_template, program, succeed};
+use self::programs::{copy_template_to, program, succeed};
 use crate::{
     eventually,
     process::{Process, free_port},
@@ -41,7 +41,16 @@ impl Postgres {
 
     /// `config` has lines as in postgresql.conf.
     pub async fn with(config: &str) -> Self {
-        let folder = tokio::task::spawn_blocking(copy_of_template).await.unwrap();
+        Self::in_folder(programs::folder(), config).await
+    }
+
+    /// For benchmarks, in which a commit must cost what it does in production.
+    pub async fn on_disk(config: &str) -> Self {
+        Self::in_folder(programs::folder_on_disk(), config).await
+    }
+
+    async fn in_folder(folder: TempDir, config: &str) -> Self {
+        let folder = tokio::task::spawn_blocking(|| copy_template_to(folder)).await.unwrap();
         let common = "listen_addresses = '127.0.0.1'\nmax_connections = 200\nwal_keep_size = 256MB\n\
                       wal_retrieve_retry_interval = 100ms\n";
         fs::write(folder.path().join("data/postgresql.conf"), format!("{common}{config}\n")).unwrap();

@@ -8,10 +8,11 @@ use std::{
     sync::LazyLock,
 };
 
-use rustix::process::geteuid;
+use rustix::{fs::statvfs, process::geteuid};
 use tempfile::TempDir;
 
 const NOBODY: u32 = 65534;
+const MEMORY: &str = "/dev/shm";
 
 /// `DLOCK_TEST_POSTGRES_BIN`, or else the newest that Debian has installed.
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -30,7 +31,7 @@ static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
     let lock = File::create(template.with_extension("lock")).unwrap();
     lock.lock().unwrap();
     if !template.exists() {
-        let folder = folder();
+        let folder = folder_on_disk();
         let arguments = "-D data -U postgres -A trust -E UTF8 --no-locale --no-sync --wal-segsize=4";
         succeed(program("initdb", folder.path()).args(arguments.split(' ')));
         let access = "local all all trust\nhost all,replication postgres 127.0.0.1/32 trust\n\
@@ -41,16 +42,25 @@ static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
     template
 });
 
-/// A folder with a new database cluster in `data`.
-pub(super) fn copy_of_template() -> TempDir {
-    let folder = folder();
+/// Puts a new database cluster in the folder's `data`.
+pub(super) fn copy_template_to(folder: TempDir) -> TempDir {
     succeed(Command::new("cp").arg("-a").arg(&*TEMPLATE).arg(folder.path().join("data")));
     folder
 }
 
-/// An empty folder in which the programs may write.
+/// An empty folder in which the programs may write. It is in memory where there is room, since a
+/// server that recovers from a crash syncs a thousand files.
 pub(super) fn folder() -> TempDir {
-    let folder = TempDir::new().unwrap();
+    let has_room = statvfs(MEMORY).is_ok_and(|space| space.f_bavail * space.f_frsize > 4 << 30);
+    if has_room { folder_in(MEMORY) } else { folder_on_disk() }
+}
+
+pub(super) fn folder_on_disk() -> TempDir {
+    folder_in(std::env::temp_dir())
+}
+
+fn folder_in(parent: impl AsRef<Path>) -> TempDir {
+    let folder = TempDir::new_in(parent).unwrap();
     hand_over(folder.path());
     folder
 }
