@@ -42,6 +42,8 @@ pub trait Batches: Sized + Send + Sync + 'static {
 pub enum Grouping {
     /// They can.
     Together,
+    /// They can, and the server runs one batch at a time. The next grows while it waits its turn.
+    InTurn,
     /// Keys may be on different shards, so each operation is pipelined alone.
     Apart,
 }
@@ -97,6 +99,7 @@ impl<B: Batches> Batcher<B> {
     pub fn start(batches: B, grouping: Grouping) -> Self {
         let (max_batch, max_in_flight) = match grouping {
             Grouping::Together => (MAX_BATCH, MAX_IN_FLIGHT),
+            Grouping::InTurn => (MAX_BATCH, 1),
             Grouping::Apart => (1, usize::MAX),
         };
         let state = Mutex::new(State { queue: VecDeque::new(), submitted: 0, in_flight: 0, closed: false });

@@ -103,10 +103,18 @@ impl StoreUrl {
         })
     }
 
+    /// The hosts and ports as they were given. One that starts with `/` is the folder of a Unix socket.
+    pub fn hosts(&self) -> &[(String, Option<u16>)] {
+        &self.hosts
+    }
+
     /// At least one address, each named once.
     pub fn addresses(&self, default_port: u16) -> Result<Vec<Address>, LockError> {
         let mut addresses = Vec::new();
         for (host, port) in &self.hosts {
+            if host.starts_with('/') {
+                return Err(invalid("this store takes no Unix socket as a host"));
+            }
             let address = Address { host: host.clone(), port: port.unwrap_or(default_port) };
             if addresses.contains(&address) {
                 return Err(invalid(format!("{address} is listed twice")));
@@ -132,10 +140,12 @@ fn host(text: &str) -> Result<(String, Option<u16>), LockError> {
         Some(rest) => rest.split_once(']').ok_or_else(|| invalid("an IPv6 address lacks its `]`"))?,
         None => text.split_at(text.find(':').unwrap_or(text.len())),
     };
-    if host.is_empty() || !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c)) {
+    let socket = decode(host).ok().filter(|path| path.starts_with('/'));
+    let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c));
+    if !is_name && socket.is_none() {
         return Err(invalid("a host is empty or has a character that no host name has"));
     }
     let number = || port.strip_prefix(':')?.parse().ok().filter(|port| *port != 0);
     let port = (!port.is_empty()).then(|| number().ok_or_else(|| invalid("a port is not 1 to 65535")));
-    Ok((host.to_ascii_lowercase(), port.transpose()?))
+    Ok((socket.unwrap_or_else(|| host.to_ascii_lowercase()), port.transpose()?))
 }
