@@ -43,7 +43,7 @@ macro_rules! short_runs {
 
 short_runs! {
     memory: "memory", FreezeWorker;
-    redis_queue: "redis-queue", Restart, KillWorker, FreezeWorker, LostReply, Fading, RequestsCut;
+    redis_queue: "redis-queue", Restart, KillWorker, FreezeWorker, LostReply, Fading, RequestsCut, LateDelivery;
     redis_poll: "redis-poll", Stranded, RepliesCut;
     redis_timestamp: "redis-timestamp", Delay, FreezeServer;
     replicated: "replicated-queue", PromoteLaggard, Reset;
@@ -92,7 +92,21 @@ fn failover_with(options: &'static str) -> Plan {
 
 #[tokio::test]
 async fn a_failover_without_acknowledgement_is_caught() {
-    assert_caught(failover_with("replicas=0"), "second run").await;
+    let mut plan = failover_with("replicas=0");
+    // Else the processes would make up for the replica.
+    plan.scenario.flaw = Some(Flaw::NoWriteBack);
+    assert_caught(plan, "second run").await;
+}
+
+#[tokio::test]
+async fn a_restart_without_write_back_is_caught() {
+    assert_caught(Plan { kinds: vec![Fault::Restart], ..homemade(Flaw::NoWriteBack) }, "second run").await;
+}
+
+#[tokio::test]
+async fn a_key_wedged_by_a_late_claim_is_caught() {
+    let plan = Plan { kinds: vec![Fault::LateDelivery], faults: 3, ..homemade(Flaw::FreeWithoutBar) };
+    assert_caught(plan, "wedged").await;
 }
 
 #[tokio::test]
@@ -138,9 +152,11 @@ fn each_rule_can_fail() {
 
     let mut history = History::default();
     history.data_losses.push(10..20);
-    history.record(Event::Ran("key".into(), 1..2));
-    history.record(Event::Ran("key".into(), 21..22));
+    history.record(Event::Ran("key".into(), 1, 1..2));
+    history.record(Event::Ran("key".into(), 2, 21..22));
+    assert!(history.check()[0].starts_with("second run"));
+    history.deaths.extend([(1, 5), (2, 23)]);
     assert_eq!(history.check(), [""; 0]);
-    history.record(Event::Ran("key".into(), 23..24));
+    history.record(Event::Ran("key".into(), 3, 23..24));
     assert!(history.check()[0].starts_with("second run"));
 }

@@ -6,7 +6,7 @@ use dlock_core::{
     Builder, Guard, Held, LockError, Locker,
     backend::MemoryBackend,
     records::{Claimed, Ending, RecordState, Records},
-    suite::Suite,
+    suite::{RecordSuite, Suite},
 };
 use dlock_tests::eventually;
 use futures_util::{FutureExt, future::join_all};
@@ -18,6 +18,7 @@ const SECOND: Duration = Duration::from_secs(1);
 async fn behaviour() {
     let store = MemoryBackend::default();
     Suite::new(move || Builder::from_backend(store.clone())).ordered().shapes().run().await;
+    RecordSuite::of(&Locker::memory()).run().await;
 }
 
 #[test]
@@ -144,6 +145,22 @@ async fn only_a_claim_with_an_unknown_outcome_can_be_settled() {
     assert!(matches!(records.get(&key).await.unwrap().unwrap().state, RecordState::Unknown(_)));
     assert_eq!(records.settle(&key, Ending::Done("paid".into())).await, Ok(true));
     assert_eq!(records.settle(&key, Ending::Free).await, Ok(false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_hold_ends_a_claim_and_a_later_ending_still_counts() {
+    let locker = Locker::builder("memory://").max_hold(SECOND * 30).connect().await.unwrap();
+    let records = Records::new(&locker).unwrap();
+    let state = async |key| records.get(&[key; 32]).await.unwrap().map(|record| record.state);
+    let Ok(Claimed::New(slow)) = records.claim([1; 32], [0; 32]).await else { panic!("a new key") };
+    let Ok(Claimed::New(idle)) = records.claim([2; 32], [0; 32]).await else { panic!("a new key") };
+    sleep(SECOND * 29).await;
+    assert_eq!((state(1).await, slow.expired().now_or_never()), (Some(RecordState::Running), None));
+    sleep(SECOND * 2).await;
+    assert!(matches!(state(1).await, Some(RecordState::Unknown(_))));
+    slow.expired().await;
+    tokio::join!(slow.complete("paid".into()), idle.free());
+    assert_eq!((state(1).await, state(2).await), (Some(RecordState::Done("paid".into())), None));
 }
 
 /// An inner locked call that is detached and takes 30 s, under an outer guard that `end` ends.

@@ -12,9 +12,7 @@ use std::{
 use dlock_core::{
     LockError, LockInfo, Locker,
     backend::{Answer, Backend, Grant, MemoryBackend, Request},
-    records::{ClaimRequest, Claimed, Digest, Ending, Record, RecordStore, Records},
 };
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -91,41 +89,4 @@ impl Backend for Fickle {
 async fn a_failed_renewal_is_soon_tried_again() {
     let guard = Locker::from_backend(Fickle::default()).lock("a").await.unwrap();
     assert_eq!(guard.protect(sleep(SECOND * 60)).await, Ok(()));
-}
-
-/// Its renewals take a second to arrive.
-struct Distant(Arc<dyn RecordStore>, Mutex<Vec<&'static str>>);
-
-impl RecordStore for Distant {
-    fn claim<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, Option<Record>> {
-        self.0.claim(claim)
-    }
-
-    fn renew<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, bool> {
-        Box::pin(async {
-            sleep(SECOND).await;
-            self.1.lock().push("renew");
-            self.0.renew(claim).await
-        })
-    }
-
-    fn end<'a>(&'a self, claim: &'a ClaimRequest, ending: &'a Ending) -> Answer<'a, bool> {
-        self.1.lock().push("end");
-        self.0.end(claim, ending)
-    }
-
-    fn get<'a>(&'a self, key: &'a Digest) -> Answer<'a, Option<Record>> {
-        self.0.get(key)
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn no_renewal_follows_the_freeing_of_a_claim() {
-    let store = Arc::new(Distant(MemoryBackend::default().records().unwrap(), Mutex::default()));
-    let records = Records::with_store(&Locker::memory(), store.clone());
-    let Ok(Claimed::New(claim)) = records.claim([1; 32], [2; 32]).await else { panic!("a new key") };
-    sleep(SECOND * 4).await;
-    claim.free().await;
-    sleep(SECOND * 60).await;
-    assert_eq!(*store.1.lock(), ["renew", "end"]);
 }

@@ -4,6 +4,7 @@ pub mod batch;
 mod identity;
 mod info;
 mod options;
+mod record_info;
 mod records;
 mod request;
 mod retry;
@@ -19,17 +20,21 @@ use std::{sync::Arc, time::Duration};
 pub use futures_util::future::BoxFuture;
 use tokio::{sync::watch, time::Instant};
 
-pub(crate) use self::settings::{LONGEST_KEEP, Settings, within};
 pub use self::{
     identity::{Identity, Owner},
     info::{Holder, LockInfo, Page},
     options::Options,
-    records::{ClaimRequest, Digest, Ending, Record, RecordState, RecordStore},
+    record_info::{Origin, Progress, RecordId, RecordInfo, RecordPage},
+    records::{BARRED_FOR, ClaimRequest, Digest, Ending, Record, RecordState, RecordStore},
     request::{Request, Shape},
     retry::{Pauses, count_failure, retry},
     tls::Tls,
     url::{Address, Credentials, StoreUrl},
     wait::{Backoff, Contender, SILENCE, contend, poll, until},
+};
+pub(crate) use self::{
+    records::DEFAULT_RETENTION,
+    settings::{LONGEST_KEEP, Settings, within},
 };
 use crate::LockError;
 

@@ -20,6 +20,7 @@ pub(crate) struct Settings {
     pub(crate) max_hold: Option<Duration>,
     pub(crate) max_waiters: usize,
     pub(crate) max_detached: usize,
+    pub(crate) write_back_bytes: usize,
 }
 
 impl Default for Settings {
@@ -31,6 +32,7 @@ impl Default for Settings {
             max_hold: None,
             max_waiters: 100_000,
             max_detached: 10_000,
+            write_back_bytes: 64 << 20,
         }
     }
 }

@@ -98,6 +98,13 @@ impl Builder {
         self
     }
 
+    /// The memory in which recent idempotency records are kept, to be written back if the store loses
+    /// them. 64 MiB by default.
+    pub fn write_back_bytes(mut self, bytes: usize) -> Self {
+        self.settings.write_back_bytes = bytes;
+        self
+    }
+
     /// What [`Locker::inspect`] shows for this process's locks: 256 bytes at most.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = label.into();

@@ -7,6 +7,13 @@ use crate::{LockError, backend::Page, key};
 
 const MAX_PAGE: usize = 1000;
 
+pub(crate) fn check_page_size(limit: usize) -> Result<(), LockError> {
+    if (1..=MAX_PAGE).contains(&limit) {
+        return Ok(());
+    }
+    Err(LockError::config(format!("a page has 1 to {MAX_PAGE} entries")))
+}
+
 /// A request for one page of locks. Await it to get the [`Page`].
 #[derive(Debug)]
 #[must_use = "nothing is listed until this is awaited"]
@@ -37,9 +44,7 @@ impl IntoFuture for List {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            if !(1..=MAX_PAGE).contains(&self.limit) {
-                return Err(LockError::config(format!("a page has 1 to {MAX_PAGE} locks")));
-            }
+            check_page_size(self.limit)?;
             if !self.prefix.is_empty() {
                 key::validate(&self.prefix)?;
             }

@@ -10,7 +10,7 @@ use super::{Acquire, Guard, acquire::MAX_KEYS, critical_section};
 use crate::{
     LockError,
     backend::{Backend, Identity, Settings, Shape, retry},
-    runtime::{Detached, Workload, observer, renewal::Renewer, telemetry},
+    runtime::{Detached, Workload, journal::Journal, observer, renewal::Renewer, telemetry},
 };
 
 static DEFAULT: OnceLock<Locker> = OnceLock::new();
@@ -40,6 +40,7 @@ struct Shared {
     identity: Arc<Identity>,
     renewer: Arc<Renewer>,
     workload: Arc<Workload>,
+    journal: Option<Arc<Journal>>,
 }
 
 impl Locker {
@@ -49,7 +50,12 @@ impl Locker {
     }
 
     pub(crate) fn new(backend: Box<dyn Backend>, settings: Settings, identity: Identity) -> Self {
+        let journal = Journal::of(&*backend, &settings);
+        if let Some(journal) = &journal {
+            tokio::spawn(journal.write_back_after_each_loss());
+        }
         Self(Arc::new(Shared {
+            journal,
             renewer: Renewer::new(backend.doubts()),
             backend,
             settings,
@@ -204,6 +210,10 @@ impl Locker {
 
     pub(crate) fn tasks(&self) -> &TaskTracker {
         &self.0.workload.tasks
+    }
+
+    pub(crate) fn journal(&self) -> Option<&Arc<Journal>> {
+        self.0.journal.as_ref()
     }
 
     pub(crate) fn workload(&self) -> &Arc<Workload> {

@@ -16,4 +16,5 @@ mod operate;
 pub use acquire::Acquire;
 pub use guard::{Guard, Held};
 pub use list::List;
+pub(crate) use list::check_page_size;
 pub use locker::Locker;

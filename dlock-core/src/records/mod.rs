@@ -20,21 +20,33 @@
 
 mod claim;
 mod id;
+mod list;
 #[cfg(feature = "http")]
 mod reply;
+mod run;
+mod unknown;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 pub use claim::Claim;
 pub use id::{Hasher, KeyKind, record_id, scope_digest};
+pub use list::ListRecords;
 #[cfg(feature = "http")]
 pub use reply::{ReplyEncoder, StoredReply};
 
-pub use crate::backend::{ClaimRequest, Digest, Ending, Record, RecordState, RecordStore};
+use self::run::Run;
+pub use crate::backend::{
+    ClaimRequest, Digest, Ending, Origin, Progress, Record, RecordId, RecordInfo, RecordPage, RecordState,
+    RecordStore,
+};
 use crate::{
     LockError, Locker,
-    backend::{LONGEST_KEEP, Owner, within},
-    runtime::telemetry,
+    backend::{DEFAULT_RETENTION, LONGEST_KEEP, Owner, within},
+    runtime::{journal::Journal, telemetry},
 };
 
 /// The outcome of [`Records::claim`].
@@ -52,6 +64,7 @@ pub enum Claimed {
 pub struct Records {
     locker: Locker,
     store: Arc<dyn RecordStore>,
+    journal: Option<Arc<Journal>>,
     retention: Duration,
     retention_is_chosen: bool,
     take_over: bool,
@@ -66,7 +79,7 @@ impl Records {
                     .into(),
             )
         })?;
-        Ok(Self::with_store(locker, store))
+        Ok(Self { journal: locker.journal().cloned(), ..Self::with_store(locker, store) })
     }
 
     /// Keeps records in a store of your own.
@@ -74,7 +87,8 @@ impl Records {
         Self {
             locker: locker.clone(),
             store,
-            retention: Duration::from_secs(24 * 3600),
+            journal: None,
+            retention: DEFAULT_RETENTION,
             retention_is_chosen: false,
             take_over: false,
         }
@@ -107,53 +121,63 @@ impl Records {
         &self.locker
     }
 
-    /// Becomes the only runner of `key`, or gets its record, in one round trip.
+    /// Where the records are, for a store of your own that wraps it.
+    pub fn store(&self) -> &Arc<dyn RecordStore> {
+        &self.store
+    }
+
+    /// Becomes the only runner of the record `id`, or gets that record, in one round trip.
     ///
     /// # Cancel safety
     ///
-    /// If this fails or is dropped, a claim that did reach the store is freed in the background, for up
-    /// to a minute. Failing that, its outcome is unknown.
-    pub async fn claim(&self, key: Digest, fingerprint: Digest) -> Result<Claimed, LockError> {
+    /// If this fails or is dropped, a claim that did reach the store, or reaches it later, is freed in
+    /// the background. If the process ends first, its outcome is unknown.
+    pub async fn claim(&self, id: Digest, fingerprint: Digest) -> Result<Claimed, LockError> {
+        self.claim_named(id, fingerprint, "", "").await
+    }
+
+    /// [`claim`](Self::claim), with the key and the route that logs and [listings](Self::list) show.
+    pub async fn claim_named(
+        &self,
+        id: Digest,
+        fingerprint: Digest,
+        key: impl Into<String>,
+        route: impl Into<String>,
+    ) -> Result<Claimed, LockError> {
         let _waiting =
             self.locker.workload().admit_waiter().inspect_err(|error| telemetry::refused("claim", error))?;
-        let request = self.request(key, fingerprint, Owner::random());
-        let mut claim = Claim::unsent(self, request.clone());
-        let attempt = || match self.store.reach(&key) {
-            Ok(()) => {
-                claim.may_be_stored();
-                self.store.claim(&request)
+        let origin = Origin::new(key, route, SystemTime::now(), self.locker.identity().clone());
+        let run = Run::new(self, self.request(id, fingerprint, Some(Arc::new(origin))));
+        let mut claim = Claim::unsent(run.clone());
+        let attempt = || {
+            let reached = self.store.reach(&id);
+            if reached.is_ok() {
+                // Nothing has run yet, so dropping the claim frees the key.
+                claim.ending = Some(Ending::Free);
             }
-            Err(error) => Box::pin(std::future::ready(Err(error))),
+            async { reached.map(|()| run.claim())?.await }
         };
-        match self.locker.ask("claim", attempt).await? {
-            None => {
-                claim.confirm();
-                Ok(Claimed::New(claim))
-            }
-            Some(record) => {
-                claim.dismiss();
-                Ok(Claimed::Existing(record))
-            }
+        let Some(record) = self.locker.ask("claim", attempt).await? else {
+            claim.ending = Some(Ending::Unknown);
+            run.start_renewing();
+            return Ok(Claimed::New(claim));
+        };
+        // An attempt that is still on its way could land once the key's runner has freed it.
+        claim.ending = run.is_in_doubt().then_some(Ending::Free);
+        if matches!(record.state, RecordState::Unknown(_)) {
+            unknown::report("retry", &id, record.origin.as_ref());
         }
+        Ok(Claimed::Existing(record))
     }
 
-    /// The key's record, if it has one.
-    pub async fn get(&self, key: &Digest) -> Result<Option<Record>, LockError> {
-        self.locker.ask("record", || self.store.get(key)).await
+    /// The record with this id, if there is one.
+    pub async fn get(&self, id: &Digest) -> Result<Option<Record>, LockError> {
+        self.locker.ask("record", || self.store.get(id)).await
     }
 
-    /// Ends a claim whose outcome is unknown. False, with nothing changed, for a key in any other state.
-    pub async fn settle(&self, key: &Digest, ending: Ending) -> Result<bool, LockError> {
-        let Some(Record { fingerprint, state: RecordState::Unknown(owner) }) = self.get(key).await? else {
-            return Ok(false);
-        };
-        let request = self.request(*key, fingerprint, owner);
-        self.locker.ask("settle", || self.store.end(&request, &ending)).await
-    }
-
-    fn request(&self, key: Digest, fingerprint: Digest, owner: Owner) -> ClaimRequest {
-        let Self { retention, take_over, .. } = *self;
-        ClaimRequest { key, fingerprint, owner, lease: self.locker.settings().lease, retention, take_over }
+    fn request(&self, key: Digest, fingerprint: Digest, origin: Option<Arc<Origin>>) -> ClaimRequest {
+        let (retention, take_over, lease) = (self.retention, self.take_over, self.locker.settings().lease);
+        ClaimRequest { key, fingerprint, owner: Owner::random(), lease, retention, take_over, origin }
     }
 
     fn timeout(&self) -> Duration {

@@ -68,7 +68,7 @@ impl ReplyEncoder {
     }
 
     /// The stored form of a reply that cannot be replayed.
-    pub fn status_only(self) -> Bytes {
+    pub fn status_only(&self) -> Bytes {
         Bytes::copy_from_slice(&[VERSION, STATUS_ONLY, self.bytes[2], self.bytes[3]])
     }
 }

@@ -1,6 +1,7 @@
 //! What runs beside the callers: renewal, detached work, limits and telemetry.
 
 mod detach;
+pub(crate) mod journal;
 pub(crate) mod observer;
 pub(crate) mod renewal;
 pub(crate) mod telemetry;

@@ -1,4 +1,4 @@
-//! The behaviour that every strategy must show, for authors of one to run against their store.
+//! The behaviour that every store must show: [`Suite`] for locks, and [`RecordSuite`] for records.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")]
@@ -10,9 +10,16 @@
 //! # }
 //! ```
 
+macro_rules! cases {
+    ($($case:path),* $(,)?) => {
+        &[$((stringify!($case), |context| Box::pin($case(context)))),*]
+    };
+}
+
 mod exclusion;
 mod leases;
 mod operating;
+mod records;
 mod shapes;
 
 use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
@@ -21,6 +28,7 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
+pub use self::records::RecordSuite;
 use crate::{Builder, Guard, LockInfo, Locker, backend::Owner};
 
 const LEASE: Duration = Duration::from_secs(2);
@@ -29,12 +37,6 @@ const ONE_LEASE_ON_A_BUSY_MACHINE: Duration = LEASE.saturating_mul(3);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 type Case = (&'static str, fn(Context) -> BoxFuture<'static, ()>);
-
-macro_rules! cases {
-    ($($case:path),* $(,)?) => {
-        &[$((stringify!($case), |context| Box::pin($case(context)))),*]
-    };
-}
 
 const EVERY_STRATEGY: &[Case] = cases![
     leases::renewal_keeps_a_lock_for_three_leases,

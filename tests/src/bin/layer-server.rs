@@ -39,7 +39,7 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
     let Arguments { port, store, folder, lease } = Arguments::parse();
-    let locker = Locker::builder(store).lease(lease).connect().await?;
+    let locker = Locker::builder(store).write_back_bytes(1 << 20).lease(lease).connect().await?;
     let user = Scope::header("x-user");
     let layer = IdempotencyLayer::new(&locker, user.clone())?.drain_timeout(Duration::from_secs(2));
     let duplicates = LockLayer::duplicates(&locker, user).window(Duration::from_secs(600));

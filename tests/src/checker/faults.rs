@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use rand::{RngExt, rngs::SmallRng};
 use tokio::time::sleep;
 
 use super::{history::now, scenario::Topology, servers::Servers, stage::Stage};
-use crate::proxy::{Network, Proxy, Trap};
+use crate::proxy::{LateRequests, Network, Proxy, Trap};
+
+/// The default, which the workers keep.
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -16,6 +20,8 @@ pub enum Fault {
     Silence,
     /// The open connections fall silent for good.
     Stranded,
+    /// A cut that outlasts an operation. The old connections' requests arrive after the new ones'.
+    LateDelivery,
     RequestsCut,
     RepliesCut,
     /// Slow replies to a holder, and then its requests are cut. Its last renewal is thus answered late.
@@ -35,7 +41,8 @@ pub enum Fault {
 impl Topology {
     pub fn faults(self) -> Vec<Fault> {
         use Fault::*;
-        let network = [Delay, LostReply, Reset, Silence, Stranded, RequestsCut, RepliesCut, Fading];
+        let network =
+            [Delay, LostReply, Reset, Silence, Stranded, LateDelivery, RequestsCut, RepliesCut, Fading];
         let (proxied, own): (_, &[_]) = match self {
             Self::Memory => return vec![FreezeWorker],
             Self::Redis | Self::Tair | Self::ZooKeeper => (true, &[Restart]),
@@ -81,6 +88,16 @@ impl Stage {
             Fault::LostReply => proxies.iter().for_each(|proxy| proxy.trap("counter:", Trap::LoseReply)),
             Fault::Reset => proxies.iter().for_each(Proxy::reset),
             Fault::Stranded => proxies.iter().for_each(Proxy::strand),
+            Fault::LateDelivery => {
+                let late: Vec<_> = proxies.iter().map(Proxy::hold_back).collect();
+                weather(Network::Refusing, OPERATION_TIMEOUT + length / 4).await;
+                sleep(length / 2 + Duration::from_millis(500)).await;
+                crate::soon(
+                    "the late requests arrive",
+                    join_all(late.into_iter().map(LateRequests::deliver)),
+                )
+                .await;
+            }
             Fault::FreezeWorker => freeze(&self.workers[victim].process, length).await,
             Fault::KillWorker => self.replace_worker(victim, random.random()),
             Fault::KickClients => {

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, ops::Range};
 
+use dlock_core::records::{Progress, RecordInfo};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +35,8 @@ pub struct Hold {
 pub enum Event {
     /// A long hold is reported again as it goes on, in case its process is killed.
     Held(String, Hold),
-    /// The handler of an idempotency key ran. Its claim was made between the two times.
-    Ran(String, Range<u64>),
+    /// The handler of an idempotency key ran in this process. Its claim was made between the two times.
+    Ran(String, u32, Range<u64>),
     /// The ledger refused a guard that was still valid afterwards.
     Fenced(String, u64),
     /// An error that no fault explains.
@@ -48,12 +49,14 @@ pub enum Event {
 pub struct History {
     /// By key, then by process and start.
     holds: HashMap<String, HashMap<(u32, u64, u64), Hold>>,
-    runs: HashMap<String, Vec<Range<u64>>>,
+    runs: HashMap<String, Vec<(u32, Range<u64>)>>,
     latest_grant: HashMap<String, u64>,
     latest_grant_of_process: HashMap<u32, u64>,
     latest_run: u64,
     /// When the store was made to lose data, which takes its idempotency records along.
     pub data_losses: Vec<Range<u64>>,
+    /// When each process was killed, which takes its memory of those records along.
+    pub deaths: HashMap<u32, u64>,
     pub violations: Vec<String>,
     pub idle_workers: usize,
 }
@@ -68,9 +71,9 @@ impl History {
                 *latest = hold.from.max(*latest);
                 self.holds.entry(key).or_default().insert((hold.process, hold.from, hold.token), hold);
             }
-            Event::Ran(key, span) => {
+            Event::Ran(key, process, span) => {
                 self.latest_run = self.latest_run.max(span.start);
-                self.runs.entry(key).or_default().push(span);
+                self.runs.entry(key).or_default().push((process, span));
             }
             Event::Fenced(key, token) => {
                 self.violations.push(format!("token fell: {key} refused the valid {token}"))
@@ -107,6 +110,20 @@ impl History {
             && (self.runs.is_empty() || self.latest_run > moment)
     }
 
+    /// The keys that are not free though no handler ran, and whose runner lived to free them.
+    pub fn wedged(&self, records: &[RecordInfo]) -> Vec<String> {
+        let origins = records
+            .iter()
+            .filter(|record| record.progress != Progress::Done)
+            .flat_map(|record| &record.origin);
+        origins
+            .filter(|origin| {
+                !self.runs.contains_key(&origin.key) && !self.deaths.contains_key(&origin.runner.process)
+            })
+            .map(|origin| format!("wedged: {origin:?}"))
+            .collect()
+    }
+
     /// Every broken promise so far.
     pub fn check(&self) -> Vec<String> {
         let mut found = self.violations.clone();
@@ -122,11 +139,12 @@ impl History {
         }
         for (key, runs) in &self.runs {
             let mut runs = runs.clone();
-            runs.sort_unstable_by_key(|run| run.start);
-            let is_excused = |pair: &[Range<u64>]| {
-                self.data_losses
-                    .iter()
-                    .any(|loss| pair[0].start < loss.end && loss.start < pair[0].end.max(pair[1].end))
+            runs.sort_unstable_by_key(|(_, run)| run.start);
+            // A record is gone only once both the store and the process that made it have lost it.
+            let is_excused = |pair: &[(u32, Range<u64>)]| {
+                let ((runner, first), end) = (&pair[0], pair[0].1.end.max(pair[1].1.end));
+                self.deaths.get(runner).is_some_and(|death| *death < end)
+                    && self.data_losses.iter().any(|loss| first.start < loss.end && loss.start < end)
             };
             found.extend(
                 runs.windows(2)

@@ -6,6 +6,7 @@ pub mod history;
 mod ledger;
 mod observer;
 mod planted;
+mod planted_records;
 mod scenario;
 mod servers;
 mod stage;

@@ -28,6 +28,10 @@ pub enum Flaw {
     /// Every caller is granted the lock, with the same token.
     NoLock,
     ReleaseLeavesAKey,
+    /// The real store, where undoing a claim does not bar it from landing later.
+    FreeWithoutBar,
+    /// The real store, and processes that remember no records.
+    NoWriteBack,
 }
 
 #[derive(Clone)]

@@ -8,6 +8,10 @@ use std::{
     time::Duration,
 };
 
+use dlock_core::{
+    Locker,
+    records::{RecordInfo, Records},
+};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -84,6 +88,7 @@ impl Stage {
     }
 
     pub(super) fn replace_worker(&mut self, index: usize, seed: u64) {
+        self.history.lock().deaths.insert(self.workers[index].process.0.id(), now());
         self.workers[index].process.kill();
         self.workers[index].orders.seed = seed;
         self.workers[index].process = self.spawn(&self.workers[index].orders);
@@ -155,10 +160,12 @@ impl Stage {
             }
         };
         _ = timeout(self.lease * 3 / 5, empty).await;
-        left.into_iter().map(|what| format!("left behind: {what}")).collect()
+        let records = all_records(&observer).await;
+        let left = left.into_iter().map(|what| format!("left behind: {what}"));
+        left.chain(self.history.lock().wedged(&records)).collect()
     }
 
-    async fn stored(&self, observer: &dlock_core::Locker) -> Vec<String> {
+    async fn stored(&self, observer: &Locker) -> Vec<String> {
         if self.servers.redis().is_empty() {
             let locks = observer.list("").limit(1000).await.unwrap().locks;
             return locks.into_iter().map(|lock| format!("{lock:?}")).collect();
@@ -171,4 +178,15 @@ impl Stage {
         };
         keys.into_iter().filter(|key| !is_meant_to_stay(key)).collect()
     }
+}
+
+async fn all_records(observer: &Locker) -> Vec<RecordInfo> {
+    let Ok(records) = Records::new(observer) else { return Vec::new() };
+    let mut page = records.list().limit(1000).await.unwrap();
+    let mut all = page.records;
+    while let Some(cursor) = page.next {
+        page = records.list().limit(1000).after(cursor).await.unwrap();
+        all.append(&mut page.records);
+    }
+    all
 }

@@ -19,6 +19,7 @@ use super::{
     ledger::Ledger,
     observer::{Observer, report},
     planted::{Flaw, Homemade},
+    planted_records::FreeWithoutBar,
 };
 
 const COUNTERS: usize = 6;
@@ -51,8 +52,9 @@ impl Orders {
         let connect = async {
             loop {
                 let builder = match self.flaw {
+                    None | Some(Flaw::FreeWithoutBar) => Locker::builder(&self.url),
+                    Some(Flaw::NoWriteBack) => Locker::builder(&self.url).write_back_bytes(0),
                     Some(flaw) => Builder::from_backend(Homemade::connect(&self.url, flaw)),
-                    None => Locker::builder(&self.url),
                 };
                 match builder.lease(self.lease).wait(self.lease * 2).connect().await {
                     Err(LockError::Unavailable { .. }) => {}
@@ -75,6 +77,8 @@ enum Job {
     Catalog,
     Export,
     Request,
+    /// Keys that nobody else sends and nobody retries, so that a wedged one stays wedged.
+    SoleOrder,
 }
 
 struct Worker {
@@ -88,11 +92,17 @@ pub async fn work(orders: Orders) {
     let (locker, ledger) = (orders.connect().await, Ledger::connect(&orders.ledger).await);
     let mut jobs = vec![(Job::Transfer, 2)];
     if !orders.transfers_only {
-        jobs.extend([(Job::Count, 6), (Job::Camp, CAMPS), (Job::Sit, 1), (Job::Request, 2)]);
+        jobs.extend([
+            (Job::Count, 6),
+            (Job::Camp, CAMPS),
+            (Job::Sit, 1),
+            (Job::Request, 2),
+            (Job::SoleOrder, 1),
+        ]);
         jobs.extend([(Job::Catalog, 2), (Job::Export, 2)].into_iter().filter(|_| orders.shapes));
     }
     let mut seeds = SmallRng::seed_from_u64(orders.seed);
-    let worker = Arc::new(Worker { app: app(&locker, orders.lease), orders, locker, ledger });
+    let worker = Arc::new(Worker { app: app(&locker, &orders), orders, locker, ledger });
     let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
     for (job, index) in jobs.into_iter().flat_map(|(job, count)| (0..count).map(move |index| (job, index))) {
         let (worker, mut random) = (worker.clone(), SmallRng::from_rng(&mut seeds));
@@ -139,6 +149,9 @@ impl Worker {
             ),
             Job::Export => (vec!["exports".into()], Role::Permit),
             Job::Request => return self.request(random).await,
+            Job::SoleOrder => {
+                return self.post("/orders", format!("sole-{}", random.random::<u64>()), random).await;
+            }
         };
         let acquire = match role {
             Role::Exclusive => self.locker.lock_all(&keys),
@@ -185,6 +198,10 @@ impl Worker {
         };
         let key = (now() / 20_000 - age).to_string();
         let path = ["/orders", "/orders", "/stock", "/checkout"][random.random_range(0..4)];
+        self.post(path, key, random).await
+    }
+
+    async fn post(&self, path: &str, key: String, random: &mut SmallRng) -> Option<()> {
         let request = http::Request::post(path).header("idempotency-key", &key).extension(now());
         let response = self.app.clone().oneshot(request.body(Body::from(key)).unwrap());
         // Some clients hang up.
@@ -209,19 +226,25 @@ async fn take(acquire: Acquire, random: &mut SmallRng) -> Option<Guard> {
     None
 }
 
-fn app(locker: &Locker, lease: Duration) -> Router {
+fn app(locker: &Locker, orders: &Orders) -> Router {
     async fn locked(HeldLock(held): HeldLock) {
         Observer::new(&held, &[held.key().to_owned()], Role::Exclusive).stay(MILLISECOND).await;
     }
     async fn keyed(key: IdempotencyKey, Extension(sent): Extension<u64>) {
-        report(&Event::Ran(key.as_str().to_owned(), sent..now()));
+        report(&Event::Ran(key.as_str().to_owned(), std::process::id(), sent..now()));
         sleep(MILLISECOND * 2).await;
     }
-    let duplicates = LockLayer::duplicates(locker, Scope::everyone()).window(lease / 4);
+    let duplicates = LockLayer::duplicates(locker, Scope::everyone()).window(orders.lease / 4);
     let app = Router::new()
         .route("/stock", post(locked).route_layer(LockLayer::new(locker, Key::fixed("stock"))))
         .route("/checkout", post(locked).route_layer(duplicates));
-    match Records::new(locker) {
+    let plant = |records: Records| match orders.flaw {
+        Some(Flaw::FreeWithoutBar) => {
+            Records::with_store(locker, Arc::new(FreeWithoutBar(records.store().clone())))
+        }
+        _ => records,
+    };
+    match Records::new(locker).map(plant) {
         Ok(records) => app.route(
             "/orders",
             post(keyed).route_layer(IdempotencyLayer::from_records(records, Scope::everyone())),

@@ -1,6 +1,9 @@
 //! The behaviour suite on every strategy and topology.
 
-use dlock_core::{Builder, Locker, suite::Suite};
+use dlock_core::{
+    Builder, Locker,
+    suite::{RecordSuite, Suite},
+};
 use dlock_tests::{
     certificates::Certificates,
     process::free_port,
@@ -18,6 +21,10 @@ async fn all_strategies(builder: impl Fn() -> Builder + Clone + Send + Sync + 's
     suite("queue").ordered().shapes().run().await;
     suite("poll").run().await;
     suite("timestamp").run().await;
+    // Only `queue` has its records share a script.
+    for strategy in ["queue", "poll"] {
+        RecordSuite::of(&builder().option("strategy", strategy).connect().await.unwrap()).run().await;
+    }
 }
 
 async fn all_strategies_at(url: String) {
@@ -128,5 +135,6 @@ async fn redlock() {
 #[tokio::test]
 async fn tair() {
     let (url, _tair) = Tair::any().await;
+    RecordSuite::of(&Locker::connect(&url).await.unwrap()).run().await;
     Suite::new(move || Locker::builder(&url)).run().await;
 }

@@ -7,6 +7,8 @@ mod failover;
 mod interop;
 mod network;
 mod queue;
+mod record_faults;
+mod record_write_back;
 mod records;
 mod redlock;
 mod resharding;

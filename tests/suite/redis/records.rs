@@ -113,7 +113,10 @@ async fn dropped_claims_are_not_sent_again_after_they_were_freed() {
             state(&Records::new(&connect(redis.url(), LONG_LEASE).await).unwrap(), 0).await;
         } => {}
     }
-    eventually("the keys are freed", || async { count(redis, "cmdstat_del").await == 20 }).await;
+    eventually("the keys are freed", || async {
+        redis.keys().await.iter().filter(|key| key.contains("record:")).count() == 20
+    })
+    .await;
     proxy.set(Network::Healthy);
     records.locker().shutdown().await;
     assert!(join_all((0..20).map(|key| state(&records, key))).await.iter().all(Option::is_none));

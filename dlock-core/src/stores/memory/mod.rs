@@ -1,6 +1,7 @@
 //! The store inside the process, with real leases, order and tokens.
 
 mod lock;
+mod record_table;
 mod records;
 
 use std::{

@@ -150,7 +150,11 @@ impl Backend for Redlock {
         Box::pin(async move {
             self.health().await?;
             let servers = self.members.iter().flat_map(Client::primaries).collect();
-            let scan = Scan { servers, store_prefix: self.members[0].keys().prefix(), skip_the_dead: true };
+            let scan = Scan {
+                servers,
+                store_prefix: self.members[0].keys().prefix().as_bytes(),
+                skip_the_dead: true,
+            };
             let (names, next) = scan.names(prefix, cursor, limit).await?;
             // Each lock is listed under the first member that has it.
             let once = |(member, name): (usize, String)| async move {

@@ -1,4 +1,4 @@
-//! Listing locks with `SCAN`. A cursor is `<server's index>:<that server's cursor>`.
+//! Listing keys with `SCAN`. A cursor is `<server's index>:<that server's cursor>`.
 
 use std::sync::Arc;
 
@@ -21,8 +21,11 @@ pub(crate) async fn list(
     cursor: Option<&str>,
     limit: usize,
 ) -> Result<Page, LockError> {
-    let scan =
-        Scan { servers: client.primaries(), store_prefix: client.keys().prefix(), skip_the_dead: false };
+    let scan = Scan {
+        servers: client.primaries(),
+        store_prefix: client.keys().prefix().as_bytes(),
+        skip_the_dead: false,
+    };
     let (names, next) = scan.names(prefix, cursor, limit).await?;
     page(join_all(names.iter().map(|(_, name)| backend.inspect(name))).await, next)
 }
@@ -38,7 +41,7 @@ pub(super) fn page(
 
 pub(super) struct Scan<'a> {
     pub(super) servers: Vec<Arc<Node>>,
-    pub(super) store_prefix: &'a str,
+    pub(super) store_prefix: &'a [u8],
     pub(super) skip_the_dead: bool,
 }
 
@@ -57,9 +60,9 @@ impl Scan<'_> {
         let (mut server, mut position) = cursor
             .map_or(Some((0, 0)), parse)
             .ok_or_else(|| LockError::config("the cursor is not from an earlier page"))?;
-        let literal = self.store_prefix.chars().chain(prefix.chars());
-        let escaped = literal.flat_map(|c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]));
-        let pattern: String = escaped.chain(['*']).collect();
+        let literal = self.store_prefix.iter().copied().chain(prefix.bytes());
+        let escaped = literal.flat_map(|c| b"*?[]\\".contains(&c).then_some(b'\\').into_iter().chain([c]));
+        let pattern: Vec<u8> = escaped.chain([b'*']).collect();
         let mut names = Vec::new();
         for _ in 0..MAX_SCANS {
             let Some(node) = self.servers.get(server).filter(|_| names.len() < limit) else { break };
@@ -72,7 +75,7 @@ impl Scan<'_> {
             };
             // Helper keys are not UTF-8.
             let name =
-                |key: &Vec<u8>| Some(str::from_utf8(key).ok()?.strip_prefix(self.store_prefix)?.to_owned());
+                |key: &Vec<u8>| Some(str::from_utf8(key.strip_prefix(self.store_prefix)?).ok()?.to_owned());
             names.extend(keys.iter().filter_map(name).map(|name| (server, name)));
             server += usize::from(position == 0);
         }

@@ -11,7 +11,7 @@ use tokio::{
 use super::*;
 
 #[tokio::test]
-async fn many_keys_leave_nothing_in_the_server_and_only_expiring_records_in_redis() {
+async fn many_keys_leave_only_the_write_back_budget_in_the_server_and_only_expiring_records_in_redis() {
     const WARM_UP: usize = 4000;
     const KEYS: usize = 30_000;
     let fleet = Fleet::start(LONG_LEASE).await;

@@ -33,11 +33,19 @@ async fn the_stored_sample_is_replayed() {
 async fn a_corrupt_or_later_record_is_an_error_and_is_left_as_it_is() {
     let (fleet, (key, value)) = (Fleet::start(LONG_LEASE).await, sample());
     let with = |at: usize, byte: u8| [&value[..at], &[byte], &value[at + 1..]].concat();
-    let (later_envelope, later_reply) = (with(0, b'2'), with(34, 2));
+    let (later_envelope, later_reply) = (with(0, b'3'), with(34, 2));
     let cut = |length: usize| value[..length].to_vec();
-    for damaged in
-        [later_envelope, later_reply, with(1, b'X'), with(1, b'R'), cut(0), cut(20), cut(34), cut(60)]
-    {
+    for damaged in [
+        later_envelope,
+        later_reply,
+        with(0, b'2'),
+        with(1, b'X'),
+        with(1, b'R'),
+        cut(0),
+        cut(20),
+        cut(34),
+        cut(60),
+    ] {
         store(&fleet, &key, &damaged).await;
         assert_eq!((&*fleet.b.verdict(order()).await, fleet.runs()), ("500 store", 0), "{damaged:?}");
         let mut connection = fleet.redis.connect().await.unwrap();

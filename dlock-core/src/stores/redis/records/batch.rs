@@ -1,17 +1,15 @@
 //! Operations on records as the arguments of batch.lua.
 
-use std::{io::Write, time::Duration};
-
 use redis::Cmd;
 
 use super::{
     super::client::{Client, Reply, Script, Session, millis},
-    DONE, RUNNING, VERSION,
+    envelope,
 };
 use crate::{
     LockError,
     backend::{
-        ClaimRequest, Digest, Ending,
+        BARRED_FOR, ClaimRequest, Digest, Ending,
         batch::{Batches, Queued},
     },
 };
@@ -25,54 +23,80 @@ const BYTES_PER_PLACE: usize = 2048;
 pub(super) enum Operation {
     Claim(ClaimRequest),
     Renew(ClaimRequest),
-    End(ClaimRequest, Ending),
+    End(ClaimRequest, Ending, Ender),
+    Withdraw(ClaimRequest),
     Get(Digest),
+    /// Enough of a record to list it.
+    Peek(Digest),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Ender {
+    Runner,
+    Operator,
+    WriteBack,
 }
 
 impl Operation {
     pub(super) fn places(&self) -> usize {
-        1 + if let Self::End(_, Ending::Done(reply)) = self { reply.len() / BYTES_PER_PLACE } else { 0 }
+        1 + if let Self::End(_, Ending::Done(reply), _) = self { reply.len() / BYTES_PER_PLACE } else { 0 }
     }
 
     fn key(&self) -> &Digest {
         match self {
-            Self::Claim(claim) | Self::Renew(claim) | Self::End(claim, _) => &claim.key,
-            Self::Get(key) => key,
+            Self::Claim(claim) | Self::Renew(claim) | Self::End(claim, ..) | Self::Withdraw(claim) => {
+                &claim.key
+            }
+            Self::Get(key) | Self::Peek(key) => key,
         }
     }
 
-    /// While grants pause after a loss of data, running claims write themselves back and no new one is made.
+    /// While grants pause after a loss of data, records are being written back and no new claim is made.
     fn letter(&self, is_paused: bool) -> u8 {
         match self {
             Self::Claim(_) if is_paused => b'l',
             Self::Claim(claim) if claim.take_over => b'C',
             Self::Claim(_) => b'c',
-            Self::Renew(_) if is_paused => b'N',
             Self::Renew(_) => b'n',
-            Self::End(_, Ending::Done(_)) => b'd',
-            Self::End(_, Ending::Free) => b'f',
-            Self::End(_, Ending::Unknown) => b'u',
+            Self::End(_, Ending::Done(_), Ender::Runner) => b'd',
+            Self::End(_, Ending::Done(_), Ender::Operator) => b's',
+            Self::End(_, Ending::Done(_), Ender::WriteBack) => b'D',
+            Self::End(_, Ending::Free, Ender::Operator) => b'S',
+            Self::End(_, Ending::Free, _) => b'f',
+            Self::End(_, Ending::Unknown, Ender::WriteBack) => b'U',
+            Self::End(_, Ending::Unknown, _) => b'u',
+            Self::Withdraw(_) => b'w',
             Self::Get(_) => b'g',
+            Self::Peek(_) => b'h',
         }
     }
 
     fn write_arguments(&self, text: &mut Vec<u8>, command: &mut Cmd) {
-        let (claim, alive_for) = match self {
-            Self::Claim(claim) | Self::Renew(claim) => (claim, claim.lease),
-            Self::End(claim, _) => (claim, Duration::ZERO),
-            Self::Get(_) => {
+        text.clear();
+        let time_to_live = match self {
+            Self::Claim(claim) | Self::Renew(claim) => {
+                envelope::write_running(text, claim);
+                claim.retention + claim.lease
+            }
+            Self::End(claim, Ending::Unknown, _) => {
+                envelope::write_running(text, claim);
+                claim.retention
+            }
+            Self::End(claim, Ending::Done(reply), _) => {
+                envelope::write_owner(text, claim);
+                envelope::write_done(text, claim, reply);
+                claim.retention
+            }
+            Self::End(claim, Ending::Free, _) | Self::Withdraw(claim) => {
+                envelope::write_owner(text, claim);
+                BARRED_FOR
+            }
+            Self::Get(_) | Self::Peek(_) => {
                 command.arg("nobody").arg(0);
                 return;
             }
         };
-        text.clear();
-        text.extend([VERSION, RUNNING].iter().chain(&claim.fingerprint).chain(&claim.owner.digits()));
-        if let Self::End(_, Ending::Done(reply)) = self {
-            text.extend([VERSION, DONE].iter().chain(&claim.fingerprint).chain(reply));
-        } else {
-            _ = write!(text, "{}", millis(claim.retention));
-        }
-        command.arg(text.as_slice()).arg(millis(claim.retention + alive_for));
+        command.arg(text.as_slice()).arg(millis(time_to_live));
     }
 }
 
@@ -89,7 +113,9 @@ impl Batches for RecordBatches {
         let route = keys.record(batch[0].operation.key());
         let arguments = |session: &Session, command: &mut Cmd| {
             // A claim whose caller has left must not be sent: its end may have gone ahead.
-            batch.retain(|queued| matches!(queued.operation, Operation::End(..)) || queued.has_caller());
+            batch.retain(|queued| {
+                matches!(queued.operation, Operation::End(..) | Operation::Withdraw(_)) || queued.has_caller()
+            });
             let operations = || batch.iter().map(|queued| &queued.operation);
             command.arg(batch.len());
             for operation in operations() {

@@ -1,26 +1,32 @@
-//! Idempotency records on Redis and Tair. batch.lua has the format.
+//! Idempotency records on Redis and Tair.
 
 mod batch;
+mod envelope;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
+use futures_util::future::join_all;
 use redis::Value;
 
-use self::batch::{Operation, RecordBatches};
-use super::client::{Client, Reply};
+use self::batch::{Ender, Operation, RecordBatches};
+use super::{
+    client::{Client, Reply},
+    scan::Scan,
+};
 use crate::{
     LockError,
     backend::{
-        Answer, ClaimRequest, Digest, Ending, Owner, Record, RecordState, RecordStore,
+        Answer, ClaimRequest, Digest, Ending, Progress, Record, RecordId, RecordInfo, RecordPage,
+        RecordStore,
         batch::{Batcher, Grouping, MAX_BATCH},
     },
 };
 
-const VERSION: u8 = b'1';
-const RUNNING: u8 = b'R';
-const DONE: u8 = b'D';
 const ASK_ALONE: Value = Value::Int(-1);
+const FULL: Value = Value::Int(-2);
+
+/// How many records one page looks at for those of one state, at least.
+const EXAMINED: usize = 1000;
 
 pub(crate) struct RedisRecords {
     client: Client,
@@ -37,6 +43,30 @@ impl RedisRecords {
         let reply = self.batcher.submit(operation.clone(), operation.places()).await?;
         if reply.value == ASK_ALONE { self.batcher.submit(operation, MAX_BATCH).await } else { Ok(reply) }
     }
+
+    async fn read(&self, operation: Operation) -> Result<Option<Record>, LockError> {
+        let reply = self.run(operation).await?;
+        if let Value::Array(_) = reply.value {
+            return envelope::decode(reply.value).map(Some);
+        }
+        reply.read::<bool>().map(|_| None)
+    }
+
+    /// Even a refusal waits for the replicas, since it may have barred an owner.
+    async fn write(&self, operation: Operation) -> Result<bool, LockError> {
+        let places = operation.places();
+        let reply = self.batcher.submit(operation, places).await?;
+        let changed = reply.read()?;
+        reply.session.replicated().await.map(|()| changed)
+    }
+
+    /// What is not a record does not spoil the page.
+    async fn describe(&self, id: RecordId) -> Result<Option<RecordInfo>, LockError> {
+        match self.read(Operation::Peek(id.0)).await {
+            Err(LockError::Store(_)) => Ok(None),
+            found => Ok(found?.map(|record| RecordInfo::new(id, record.state.progress(), record.origin))),
+        }
+    }
 }
 
 impl RecordStore for RedisRecords {
@@ -47,83 +77,73 @@ impl RecordStore for RedisRecords {
     fn claim<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, Option<Record>> {
         Box::pin(async move {
             let reply = self.run(Operation::Claim(claim.clone())).await?;
-            if let Value::Array(_) = reply.value {
-                return decode(reply.value).map(Some);
+            match reply.value {
+                Value::Array(_) => return envelope::decode(reply.value).map(Some),
+                FULL => {
+                    return Err(LockError::paused("its memory is full (OOM)", Duration::from_millis(200)));
+                }
+                _ => {}
             }
             let claimed: bool = reply.read()?;
             reply.session.may_grant()?;
             if !claimed {
-                return Err(LockError::unavailable("it has only just come back"));
+                return Err(LockError::paused("it has only just come back", Duration::ZERO));
             }
             reply.session.replicated().await.map(|()| None)
         })
     }
 
     fn renew<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, bool> {
-        Box::pin(async move {
-            let reply = self.run(Operation::Renew(claim.clone())).await?;
-            Ok(reply.renewal(claim.lease).await?.is_some())
-        })
+        Box::pin(self.write(Operation::Renew(claim.clone())))
     }
 
     fn end<'a>(&'a self, claim: &'a ClaimRequest, ending: &'a Ending) -> Answer<'a, bool> {
-        Box::pin(async move { self.run(Operation::End(claim.clone(), ending.clone())).await?.read() })
+        Box::pin(self.write(Operation::End(claim.clone(), ending.clone(), Ender::Runner)))
+    }
+
+    fn withdraw<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, ()> {
+        Box::pin(async { self.write(Operation::Withdraw(claim.clone())).await.map(drop) })
+    }
+
+    fn settle<'a>(&'a self, claim: &'a ClaimRequest, ending: &'a Ending) -> Answer<'a, bool> {
+        Box::pin(self.write(Operation::End(claim.clone(), ending.clone(), Ender::Operator)))
+    }
+
+    fn restore<'a>(&'a self, claim: &'a ClaimRequest, ending: &'a Ending) -> Answer<'a, bool> {
+        Box::pin(self.write(Operation::End(claim.clone(), ending.clone(), Ender::WriteBack)))
     }
 
     fn get<'a>(&'a self, key: &'a Digest) -> Answer<'a, Option<Record>> {
+        Box::pin(self.read(Operation::Get(*key)))
+    }
+
+    fn list<'a>(
+        &'a self,
+        wanted: Option<Progress>,
+        cursor: Option<&'a str>,
+        limit: usize,
+    ) -> Answer<'a, RecordPage> {
         Box::pin(async move {
-            let reply = self.run(Operation::Get(*key)).await?;
-            if let Value::Array(_) = reply.value {
-                return decode(reply.value).map(Some);
-            }
-            reply.read::<bool>().map(|_| None)
-        })
-    }
-}
-
-fn decode(found: Value) -> Result<Record, LockError> {
-    let corrupt = || LockError::store("an idempotency record is corrupt");
-    let (value, ttl): (Vec<u8>, i64) = redis::from_redis_value(found).map_err(|_| corrupt())?;
-    let value = Bytes::from(value);
-    if value.first().is_some_and(|version| (VERSION + 1..=b'9').contains(version)) {
-        return Err(LockError::store("an idempotency record is of a later format version"));
-    }
-    let parse = || {
-        let (&[version, state], rest) = value.split_first_chunk()?;
-        let (&fingerprint, rest) = rest.split_first_chunk()?;
-        let state = match (version, state) {
-            (VERSION, DONE) => RecordState::Done(value.slice_ref(rest)),
-            (VERSION, RUNNING) => {
-                let (owner, retention) = str::from_utf8(rest).ok()?.split_at_checked(32)?;
-                let owner = Owner::parse(owner)?;
-                if ttl > retention.parse().ok()? { RecordState::Running } else { RecordState::Unknown(owner) }
-            }
-            _ => return None,
-        };
-        Some(Record { fingerprint, state })
-    };
-    parse().ok_or_else(corrupt)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{collection::vec, prelude::*};
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::properties::seeded())]
-
-        #[test]
-        fn any_bytes_are_a_record_or_an_error(start in "[012][RDx]", rest in vec(any::<u8>(), 0..80)) {
-            let found = vec![Value::BulkString([start.as_bytes(), &rest].concat()), Value::Int(1000)];
-            match decode(Value::Array(found)) {
-                Ok(Record { fingerprint, state: RecordState::Done(reply) }) => {
-                    prop_assert_eq!((start.as_str(), [&fingerprint, &reply[..]].concat()), ("1D", rest));
+            let start = self.client.keys().helper(None, "record:", "");
+            let scan = Scan { servers: self.client.primaries(), store_prefix: &start, skip_the_dead: false };
+            let (mut page, mut examined) = (RecordPage::new(Vec::new(), cursor.map(Into::into)), 0);
+            loop {
+                let (names, next) = scan.names("", page.next.as_deref(), limit).await?;
+                let ids = names.iter().filter_map(|(_, name)| name.parse().ok());
+                for found in join_all(ids.map(|id| self.describe(id))).await {
+                    page.records
+                        .extend(found?.filter(|info| wanted.is_none_or(|wanted| wanted == info.progress)));
                 }
-                Ok(_) => prop_assert_eq!(start, "1R"),
-                Err(error) => prop_assert!(error.code() == "store" && (start != "1D" || rest.len() < 32)),
+                // A scan costs a round trip or two, however little it finds.
+                (page.next, examined) = (next, examined + names.len().max(EXAMINED / 10));
+                if page.next.is_none()
+                    || page.records.len() >= limit
+                    || examined >= EXAMINED
+                    || names.is_empty()
+                {
+                    return Ok(page);
+                }
             }
-        }
+        })
     }
 }

@@ -1,0 +1,134 @@
+//! What a process remembers of its idempotency records, and writes back when the store has lost data.
+
+mod log;
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    task::yield_now,
+    time::{Instant, sleep, timeout},
+};
+
+pub(crate) use self::log::Entry;
+use self::log::Log;
+use crate::{
+    LockError,
+    backend::{Backend, ClaimRequest, Digest, Ending, Pauses, RecordStore, Settings, count_failure},
+};
+
+/// Few enough that a whole fleet writing back does not swamp the store.
+const AT_ONCE: usize = 256;
+
+pub(crate) struct Journal {
+    store: Arc<dyn RecordStore>,
+    timeout: Duration,
+    state: Mutex<State>,
+}
+
+struct State {
+    log: Log,
+    /// Changed if there has been a loss that `epoch` and `missing` do not show yet.
+    losses: watch::Receiver<()>,
+    epoch: u64,
+    /// The keys that are still to be written back.
+    missing: HashSet<Digest>,
+}
+
+impl Journal {
+    /// `None` for a store that keeps no records, or never loses them.
+    pub(crate) fn of(backend: &dyn Backend, settings: &Settings) -> Option<Arc<Self>> {
+        let (store, losses) = (backend.records()?, backend.data_losses()?);
+        let state =
+            State { log: Log::new(settings.write_back_bytes), losses, epoch: 0, missing: HashSet::new() };
+        Some(Arc::new(Self { store, timeout: settings.timeout, state: Mutex::new(state) }))
+    }
+
+    pub(crate) fn remember(&self, entry: Entry) {
+        self.state.lock().log.push(entry);
+    }
+
+    /// If this is the same, and not `None`, before and after a claim, the store had all that this process
+    /// knows of the key. The pause after a loss may be over before a process has reconnected.
+    pub(crate) fn epoch_of(&self, key: &Digest) -> Option<u64> {
+        let state = self.state.lock();
+        (!state.losses.has_changed().unwrap_or(false) && !state.missing.contains(key)).then_some(state.epoch)
+    }
+
+    /// Ends with the store.
+    pub(crate) fn write_back_after_each_loss(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        let (journal, mut losses) = (Arc::downgrade(self), self.state.lock().losses.clone());
+        async move {
+            let mut loss = losses.changed().await;
+            while loss.is_ok() {
+                loss = tokio::select! {
+                    loss = losses.changed() => loss,
+                    _ = write_back(&journal) => losses.changed().await,
+                };
+            }
+        }
+    }
+
+    /// Newest first, since those are the likeliest to be retried.
+    fn begin_write_back(&self) -> Vec<Entry> {
+        let mut state = self.state.lock();
+        state.losses.mark_unchanged();
+        state.epoch += 1;
+        let entries: Vec<_> = state.log.entries.iter().rev().cloned().collect();
+        state.missing = entries
+            .iter()
+            .filter(|entry| entry.ending != Ending::Free)
+            .map(|entry| entry.claim.key)
+            .collect();
+        entries
+    }
+
+    /// Gives the entry back if it is to be tried again.
+    async fn restore(&self, entry: Entry) -> Option<Entry> {
+        let claim =
+            ClaimRequest { retention: entry.expires - Instant::now(), ..ClaimRequest::clone(&entry.claim) };
+        let write = async {
+            match entry.ending {
+                _ if claim.retention.is_zero() => Ok(()),
+                Ending::Free if entry.bars_owner => self.store.withdraw(&claim).await,
+                _ => self.store.restore(&claim, &entry.ending).await.map(drop),
+            }
+        };
+        match timeout(self.timeout, write).await.unwrap_or_else(|_| Err(LockError::no_answer())) {
+            Err(error) if error.is_outage() => return Some(entry),
+            Err(error) => count_failure("restore", &error),
+            Ok(()) => {}
+        }
+        None
+    }
+}
+
+/// Goes over all in passes, so that a shard which is down does not hold up the keys of the others.
+async fn write_back(journal: &Weak<Journal>) -> Option<()> {
+    let mut entries = journal.upgrade()?.begin_write_back();
+    let (count, mut pauses) = (entries.len(), Pauses::default());
+    while !entries.is_empty() {
+        sleep(pauses.draw()).await;
+        let (journal, mut failed) = (journal.upgrade()?, Vec::new());
+        for chunk in entries.chunks(AT_ONCE) {
+            failed.extend(
+                join_all(chunk.iter().map(|entry| journal.restore(entry.clone())))
+                    .await
+                    .into_iter()
+                    .flatten(),
+            );
+            yield_now().await;
+        }
+        journal.state.lock().missing = failed.iter().map(|entry| entry.claim.key).collect();
+        entries = failed;
+    }
+    metrics::counter!("dlock_records_written_back_total").increment(count as u64);
+    tracing::info!(count, "idempotency records were written back");
+    Some(())
+}
