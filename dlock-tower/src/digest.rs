@@ -2,12 +2,18 @@
 
 use axum::extract::OriginalUri;
 use dlock_core::records::{Digest, Hasher};
-use http::{HeaderMap, Uri, header::CONTENT_TYPE, request::Parts};
+use http::{HeaderMap, Uri, request::Parts};
+
+use crate::{canonical::Spelling, media_type::media_type};
 
 /// Clients pick a new multipart boundary for each attempt, so it does not count.
-pub(crate) fn with_body(mut hasher: Hasher, headers: &HeaderMap, body: &[u8]) -> Digest {
-    let Some(boundary) = boundary(headers) else { return hasher.part("bytes").part(body).finish() };
-    let delimiter = [b"\n--", boundary].concat();
+pub(crate) fn with_body(mut hasher: Hasher, headers: &HeaderMap, body: &[u8], spelling: Spelling) -> Digest {
+    let kind = media_type(headers);
+    let multipart = kind.as_ref().filter(|kind| kind.type_() == mime::MULTIPART);
+    let Some(boundary) = multipart.and_then(|kind| kind.get_param(mime::BOUNDARY)) else {
+        return hasher.part("bytes").part(spelling.body(kind.as_ref(), body)).finish();
+    };
+    let delimiter = [b"\n--", boundary.as_str().as_bytes()].concat();
     let (opening, body) = match body.strip_prefix(&delimiter[1..]) {
         Some(rest) => ("multipart", rest),
         None => ("preamble", body),
@@ -22,11 +28,11 @@ pub(crate) fn with_body(mut hasher: Hasher, headers: &HeaderMap, body: &[u8]) ->
 }
 
 /// The host is left out, since a retry may reach another instance under another name.
-pub(crate) fn request(head: &Parts, body: &[u8]) -> Digest {
+pub(crate) fn request(head: &Parts, body: &[u8], spelling: Spelling) -> Digest {
     let query = original_uri(head).query().unwrap_or_default();
     let mut hasher = route("request", head);
-    hasher.part(query);
-    with_body(hasher, &head.headers, body)
+    hasher.part(spelling.query(query));
+    with_body(hasher, &head.headers, body, spelling)
 }
 
 pub(crate) fn route(purpose: &str, head: &Parts) -> Hasher {
@@ -38,14 +44,4 @@ pub(crate) fn route(purpose: &str, head: &Parts) -> Hasher {
 /// A nested router strips its prefix from the request's own URI.
 fn original_uri(head: &Parts) -> &Uri {
     head.extensions.get::<OriginalUri>().map_or(&head.uri, |original| &original.0)
-}
-
-fn boundary(headers: &HeaderMap) -> Option<&[u8]> {
-    let (kind, parameters) = headers.get(CONTENT_TYPE)?.to_str().ok()?.split_once('/')?;
-    if !kind.trim().eq_ignore_ascii_case("multipart") {
-        return None;
-    }
-    let mut parameters = parameters.split(';').filter_map(|parameter| parameter.split_once('='));
-    let (_, boundary) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("boundary"))?;
-    Some(boundary.trim().trim_matches('"').as_bytes())
 }

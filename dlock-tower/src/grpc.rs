@@ -4,11 +4,14 @@ use axum::body::Body;
 use dlock_core::Problem;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header::CONTENT_TYPE, response::Parts};
 
+use crate::media_type::media_type;
+
 /// The request's content type, if it is gRPC or gRPC-Web.
 pub(crate) fn content_type(headers: &HeaderMap) -> Option<HeaderValue> {
-    const PREFIX: &[u8] = b"application/grpc";
-    let value = headers.get(CONTENT_TYPE)?;
-    value.as_bytes().get(..PREFIX.len())?.eq_ignore_ascii_case(PREFIX).then(|| value.clone())
+    let kind = media_type(headers)?;
+    let is_grpc = kind.type_() == mime::APPLICATION
+        && matches!(kind.subtype().as_str(), "grpc" | "grpc-web" | "grpc-web-text");
+    headers.get(CONTENT_TYPE).filter(|_| is_grpc).cloned()
 }
 
 /// The reply's status, or the HTTP equal of a gRPC call that failed before its first message.

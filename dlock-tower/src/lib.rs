@@ -28,7 +28,9 @@
 //! server. They hand on a [`Body`], and keep the inner service's error type.
 
 mod buffered;
+mod canonical;
 mod digest;
+mod effect;
 mod extract;
 mod grpc;
 mod idempotency;
@@ -36,9 +38,11 @@ mod incoming;
 mod inner;
 mod key;
 mod lock;
+mod media_type;
 mod options;
 mod reject;
 mod relay;
+mod retry;
 mod service;
 
 #[doc(no_inline)]

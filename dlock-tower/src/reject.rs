@@ -6,7 +6,7 @@ use axum::response::Response;
 use dlock_core::{LockError, Problem};
 use http::{HeaderValue, StatusCode};
 
-use crate::{NothingHappened, grpc, options::Options};
+use crate::{NothingHappened, grpc, options::Options, retry};
 
 impl Options {
     /// The reply to a request that was not run. A layer further out must not remember it.
@@ -18,7 +18,7 @@ impl Options {
 
     pub(crate) fn render(&self, problem: Problem, grpc: Option<HeaderValue>) -> Response {
         metrics::counter!("dlock_rejections_total", "code" => problem.code).increment(1);
-        let failure = problem.lock_failure();
+        let (failure, is_final) = (problem.lock_failure(), is_final(&problem));
         let mut response = match (&self.on_reject, grpc) {
             (Some(render), _) => render(problem),
             (None, Some(content_type)) => grpc::rejection(&problem, content_type),
@@ -27,8 +27,20 @@ impl Options {
         if let Some(failure) = failure {
             response.extensions_mut().insert(failure);
         }
+        if is_final {
+            retry::mark_final(response.headers_mut());
+        }
         response
     }
+}
+
+/// The rest say when to retry, or leave it to the client: a body that broke off, or a fault of the server's.
+fn is_final(problem: &Problem) -> bool {
+    let is_bad_request = matches!(
+        problem.code,
+        "missing-key" | "invalid-key" | "missing-scope" | "invalid-scope" | "body-too-large" | "key-reused"
+    );
+    is_bad_request || matches!(problem.code, "duplicate" | "not-replayable" | "outcome-unknown")
 }
 
 /// For an error that begins in a layer. Its reply leaves out the cause, and core logs only its own.
@@ -72,9 +84,9 @@ pub(crate) fn body_unreadable() -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, "body-unreadable", "Unreadable body", detail)
 }
 
-pub(crate) fn duplicate(window: Duration) -> Problem {
+pub(crate) fn duplicate() -> Problem {
     let detail = "The same request is running, or has just run.";
-    Problem::new(StatusCode::CONFLICT, "duplicate", "Duplicate request", detail).with_retry_after(window)
+    Problem::new(StatusCode::CONFLICT, "duplicate", "Duplicate request", detail)
 }
 
 pub(crate) fn in_progress() -> Problem {

@@ -1,4 +1,5 @@
 //! The `Idempotency-Key` header: a Structured Field string, or the same text without quotes.
+//! Only a quoted key can have parameters: without quotes, `;` is part of the key.
 
 use std::iter;
 
@@ -51,16 +52,41 @@ fn first_key(list: &str) -> Result<(String, Option<&str>), &'static str> {
             Ok((key.trim_ascii().into(), rest))
         };
     };
-    let (mut key, mut characters) = (String::new(), quoted.chars());
+    let (key, rest) = string(quoted)?;
+    match skip_parameters(rest)? {
+        "" => Ok((key, None)),
+        rest => Ok((key, Some(rest.strip_prefix(',').ok_or("has text after its closing quote")?))),
+    }
+}
+
+/// The string whose opening quote came just before `text`, and what follows it.
+fn string(text: &str) -> Result<(String, &str), &'static str> {
+    let (mut string, mut characters) = (String::new(), text.chars());
     loop {
-        key.push(match characters.next().ok_or("has no closing quote")? {
-            '"' => break,
+        string.push(match characters.next().ok_or("has no closing quote")? {
+            '"' => return Ok((string, characters.as_str())),
             '\\' => characters.next().filter(|next| matches!(next, '"' | '\\')).ok_or("has a bad escape")?,
             character => character,
         });
     }
-    match characters.as_str().trim_ascii_start() {
-        "" => Ok((key, None)),
-        rest => Ok((key, Some(rest.strip_prefix(',').ok_or("has text after its closing quote")?))),
+}
+
+/// Passes over each `;name` and `;name=value`. None is defined for this header, so none has a meaning.
+fn skip_parameters(mut text: &str) -> Result<&str, &'static str> {
+    while let Some(parameter) = text.trim_ascii_start().strip_prefix(';') {
+        text = skip_word(parameter.trim_ascii_start(), |next| {
+            next.is_ascii_alphanumeric() || "_-.*".contains(next)
+        })?;
+        if let Some(value) = text.strip_prefix('=') {
+            text = match value.strip_prefix('"').or(value.strip_prefix("%\"")) {
+                Some(quoted) => string(quoted)?.1,
+                None => skip_word(value, |next| next.is_ascii_graphic() && !";,\"".contains(next))?,
+            };
+        }
     }
+    Ok(text.trim_ascii_start())
+}
+
+fn skip_word(text: &str, belongs: fn(char) -> bool) -> Result<&str, &'static str> {
+    text.strip_prefix(belongs).map(|rest| rest.trim_start_matches(belongs)).ok_or("has a malformed parameter")
 }

@@ -1,15 +1,15 @@
-use std::{borrow::Borrow, fmt, sync::Arc, time::Duration};
+use std::{borrow::Borrow, sync::Arc, time::Duration};
 
 use dlock_core::{
     LockError, Locker,
-    records::{Digest, KeyKind, Records, ReplyEncoder, record_id},
+    records::{Records, ReplyEncoder},
 };
 use http::request::Parts;
 use tower::Layer;
 
-use super::IdempotencyService;
+use super::{IdempotencyService, admission::Admission};
 use crate::{
-    Key, Scope, digest,
+    Key, Scope,
     options::{Options, option_setters},
 };
 
@@ -24,7 +24,11 @@ use crate::{
 /// | used with another method, URI or body | 422 |
 /// | started by a runner that crashed, panicked or lost a lock | 500, until you [settle](Self::outcome) it |
 ///
-/// A reply of 401, 403 or 429, or one marked [`NothingHappened`](crate::NothingHappened), frees its key.
+/// JSON, forms and queries are compared by meaning, so member order and spacing do not count.
+///
+/// A request that never ran leaves its key free: one that is turned away with a status such as 401, 415 or
+/// 429, one whose `#[distributed_lock(handler)]` is refused, and one whose reply is marked
+/// [`NothingHappened`](crate::NothingHappened).
 ///
 /// ```
 /// # fn main() -> Result<(), dlock_core::LockError> {
@@ -45,19 +49,12 @@ pub struct IdempotencyLayer {
     pub(super) settings: Arc<Settings>,
 }
 
-type Fingerprint = dyn Fn(&Parts, &[u8]) -> Digest + Send + Sync;
-
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub(super) struct Settings {
     pub(super) records: Records,
-    pub(super) scope: Scope,
-    /// What stands in for the header.
-    pub(super) key: Option<Key>,
-    pub(super) optional: bool,
-    pub(super) fingerprint: Arc<Fingerprint>,
+    pub(super) admission: Admission,
     pub(super) wait: Duration,
     pub(super) reply_limit: usize,
-    pub(super) webhook: bool,
     pub(super) options: Options,
 }
 
@@ -71,13 +68,9 @@ impl IdempotencyLayer {
     pub fn from_records(records: Records, scope: impl Into<Scope>) -> Self {
         let settings = Settings {
             records,
-            scope: scope.into(),
-            key: None,
-            optional: false,
-            fingerprint: Arc::new(digest::request),
+            admission: Admission::new(scope.into()),
             wait: Duration::ZERO,
             reply_limit: 1 << 20,
-            webhook: false,
             options: Options::default(),
         };
         Self { settings: Arc::new(settings) }
@@ -85,9 +78,10 @@ impl IdempotencyLayer {
 
     /// Suits the layer to a sender that delivers each `event` until it succeeds.
     ///
-    /// A 5xx, a crash, or a lock that was refused or lost frees the key, so the handler may run again
-    /// after a failure. The query and the body are not compared, since senders change them between
-    /// deliveries. Events are kept apart from ordinary keys, so settle one through this layer.
+    /// Any reply but a 2xx, and a crash, frees the key, so the handler may run again after a failure.
+    /// An event is remembered for a week, unless you set a retention. The query and the body are not
+    /// compared, since senders change them between deliveries. Events are kept apart from ordinary keys,
+    /// so settle one through this layer.
     ///
     /// ```
     /// # fn main() -> Result<(), dlock_core::LockError> {
@@ -99,19 +93,19 @@ impl IdempotencyLayer {
     /// ```
     pub fn webhook(self, event: Key) -> Self {
         self.key(event).fingerprint(|_, _| "").change(|settings| {
-            settings.records = settings.records.clone().take_over_unknown();
-            settings.webhook = true;
+            settings.records = settings.records.clone().take_over_unknown().a_week_by_default();
+            settings.admission.webhook = true;
         })
     }
 
     /// Takes the key from somewhere other than the `Idempotency-Key` header.
     pub fn key(self, key: Key) -> Self {
-        self.change(|settings| settings.key = Some(key))
+        self.change(|settings| settings.admission.key = Some(key))
     }
 
     /// Lets a request without a key run unguarded, where it would get 400.
     pub fn optional(self) -> Self {
-        self.change(|settings| settings.optional = true)
+        self.change(|settings| settings.admission.optional = true)
     }
 
     /// Compares requests by what `essence` gives, in place of their query and body.
@@ -120,9 +114,7 @@ impl IdempotencyLayer {
         self,
         essence: impl Fn(&Parts, &[u8]) -> T + Send + Sync + 'static,
     ) -> Self {
-        let fingerprint =
-            move |head: &Parts, body: &[u8]| digest::route("custom", head).part(essence(head, body)).finish();
-        self.change(|settings| settings.fingerprint = Arc::new(fingerprint))
+        self.change(|settings| settings.admission.compare_by(essence))
     }
 
     /// How long a retry waits for the first request's reply before it gets 409. Zero by default.
@@ -130,7 +122,7 @@ impl IdempotencyLayer {
         self.change(|settings| settings.wait = wait)
     }
 
-    /// How long a key is remembered: 1 ms to a year, and 24 h by default.
+    /// How long a key is remembered: 1 ms to a year, and by default 24 h, or a week for a webhook.
     pub fn retention(self, retention: Duration) -> Result<Self, LockError> {
         let records = self.settings.records.clone().retention(retention)?;
         Ok(self.change(|settings| settings.records = records))
@@ -154,22 +146,5 @@ impl<S> Layer<S> for IdempotencyLayer {
 
     fn layer(&self, inner: S) -> IdempotencyService<S> {
         IdempotencyService { inner, settings: self.settings.clone() }
-    }
-}
-
-impl Settings {
-    pub(super) fn record_key(&self, scope: Digest, key: &str) -> Digest {
-        record_id(if self.webhook { KeyKind::Webhook } else { KeyKind::Request }, scope, key)
-    }
-}
-
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings")
-            .field("records", &self.records)
-            .field("scope", &self.scope)
-            .field("key", &self.key)
-            .field("options", &self.options)
-            .finish_non_exhaustive()
     }
 }

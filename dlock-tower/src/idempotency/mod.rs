@@ -1,10 +1,13 @@
 //! `IdempotencyLayer`: a key runs once, and its retries get the stored reply.
 
+mod admission;
 mod header;
 mod layer;
 mod recording;
+mod replay;
 mod service;
 mod settle;
+mod turned_away;
 
 pub use layer::IdempotencyLayer;
 pub use service::IdempotencyService;

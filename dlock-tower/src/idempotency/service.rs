@@ -1,23 +1,28 @@
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
-use axum::response::Response;
+use axum::{body::Body, response::Response};
 use bytes::Bytes;
 use dlock_core::{
-    LockFailure, Problem,
+    Problem,
     backend::Pauses,
-    records::{Claim, Claimed, Digest, RecordState, ReplyEncoder, StoredReply},
+    records::{Claim, Claimed, Digest, Hasher, RecordState, ReplyEncoder},
 };
-use http::{HeaderMap, HeaderName, HeaderValue, response::Parts};
+use futures_util::future::poll_immediate;
+use http::{HeaderMap, StatusCode, response::Parts};
 use http_body::Body as _;
 use tokio::time::{Instant, sleep};
 
-use super::{header, layer::Settings, recording::Recording};
+use super::{admission::Admitted, layer::Settings, recording::Recording, replay::replay, turned_away::Asked};
 use crate::{
-    IdempotencyKey, NothingHappened, buffered::Buffered, grpc, incoming::Incoming, inner::Inner, key::Fault,
-    reject, relay::relay, service::tower_service,
+    effect::{self, Effect},
+    grpc,
+    incoming::Incoming,
+    inner::Inner,
+    reject,
+    relay::relay,
+    retry,
+    service::tower_service,
 };
-
-const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
 /// The service that an [`IdempotencyLayer`](crate::IdempotencyLayer) makes.
 ///
@@ -33,7 +38,7 @@ pub struct IdempotencyService<S> {
 
 tower_service!(IdempotencyService, serve);
 
-enum Admission {
+enum Attempt {
     Unguarded,
     First(Claim),
     Retry(Bytes),
@@ -44,13 +49,13 @@ async fn serve<S: Inner>(
     inner: S,
     mut request: Incoming,
 ) -> Result<Response, S::Error> {
-    let answer = match settings.admit(&mut request).await {
-        Ok(Admission::Unguarded) => return inner.run(request).await,
-        Ok(Admission::First(claim)) => {
+    let answer = match settings.attempt(&mut request).await {
+        Ok(Attempt::Unguarded) => return inner.run(request).await,
+        Ok(Attempt::First(claim)) => {
             let run = run(settings.clone(), inner, request, claim);
             return settings.records.locker().detach(run).unless_lock_is_lost().await;
         }
-        Ok(Admission::Retry(stored)) => replay(stored),
+        Ok(Attempt::Retry(stored)) => replay(stored),
         Err(problem) => Err(problem),
     };
     Ok(answer.unwrap_or_else(|problem| settings.options.refuse(problem, request.grpc_content_type())))
@@ -63,68 +68,85 @@ async fn run<S: Inner>(
     request: Incoming,
     claim: Claim,
 ) -> Result<Response, S::Error> {
-    let (head, body) = inner.run(request).await?.into_parts();
-    // Before the status is looked at, since `on_reject` may have chosen any.
-    if !settings.webhook && head.extensions.get() == Some(&LockFailure::Lost) {
-        drop(claim);
-        return Ok(Response::from_parts(head, body));
-    }
-    if settings.frees_key(&head) {
+    let mut asked = Asked::new(&request.head);
+    let mut work = pin!(effect::run(inner, request));
+    let (response, effect) = match poll_immediate(&mut work).await {
+        Some(answer) => answer?,
+        None => {
+            asked.waited();
+            work.await?
+        }
+    };
+    let (mut head, body) = response.into_parts();
+    if settings.frees_key(effect, &asked, &head, &body) {
         claim.free().await;
         return Ok(Response::from_parts(head, body));
     }
+    if effect == Effect::Unknown {
+        drop(claim);
+        retry::mark_final(&mut head.headers);
+        return Ok(Response::from_parts(head, body));
+    }
+    if effect == Effect::UpToRefusal {
+        effect::warn_of_final_refusal();
+    }
     let expected = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     let encoder = ReplyEncoder::new(head.status, &head.headers, expected, settings.reply_limit);
+    if effect::is_error(&head) {
+        retry::mark_final(&mut head.headers);
+    }
     let recording = Recording { claim, encoder, trailers: HeaderMap::new(), too_long: false };
     Ok(relay(head, body, recording, settings.records.locker(), &settings.options).await)
 }
 
-fn replay(stored: Bytes) -> Result<Response, Problem> {
-    match StoredReply::decode(stored).map_err(reject::logged).map_err(reject::lock_error)? {
-        StoredReply::NotReplayable(status) => Err(reject::not_replayable(status)),
-        StoredReply::Whole { status, mut headers, body, trailers } => {
-            metrics::counter!("dlock_replays_total").increment(1);
-            _ = headers.try_insert(REPLAYED, HeaderValue::from_static("true"));
-            let mut response = Response::new(Buffered { data: body, trailers }.into());
-            (*response.status_mut(), *response.headers_mut()) = (status, headers);
-            Ok(response)
-        }
-    }
-}
-
 impl Settings {
-    async fn admit(&self, request: &mut Incoming) -> Result<Admission, Problem> {
-        if request.head.method.is_safe() {
-            return Ok(Admission::Unguarded);
-        }
-        let text = match &self.key {
-            Some(key) => request.prepare(key, &self.options).await.map(|()| key.text(request))?,
-            None => header::read(&request.head.headers),
+    async fn attempt(&self, request: &mut Incoming) -> Result<Attempt, Problem> {
+        let Some(mut admitted) = self.admission.admit(request, &self.options).await? else {
+            return Ok(Attempt::Unguarded);
         };
-        let text = match text.and_then(header::check) {
-            Err(Fault::Missing(_)) if self.optional => return Ok(Admission::Unguarded),
-            text => text?,
-        };
-        let record = self.record_key(self.scope.digest(request, &self.options).await?, &text);
-        request.read_body(&self.options).await?;
-        let admission = self.claim(record, (self.fingerprint)(&request.head, request.body())).await?;
-        if matches!(admission, Admission::First(_)) {
-            request.head.extensions.insert(IdempotencyKey { text, record });
+        if let Some(record) = self.admission.record_as_sent(request, &admitted)?
+            && !self.reserve(record).await?
+        {
+            admitted.key.record = record;
         }
-        Ok(admission)
+        let attempt = self.claim(&admitted, request).await?;
+        if matches!(attempt, Attempt::First(_)) {
+            request.head.extensions.insert(admitted.key);
+        }
+        Ok(attempt)
     }
 
-    async fn claim(&self, key: Digest, fingerprint: Digest) -> Result<Admission, Problem> {
+    /// Keeps an instance of 0.1.0 from running a request that it would look for under another id, by
+    /// leaving a finished record there that matches no request. False if that instance came first.
+    async fn reserve(&self, record: Digest) -> Result<bool, Problem> {
+        let reserved = Hasher::new("reserved").finish();
+        match self.records.claim(record, reserved).await.map_err(reject::lock_error)? {
+            Claimed::New(claim) => {
+                claim
+                    .complete(ReplyEncoder::new(StatusCode::OK, &HeaderMap::new(), 0, 0).status_only())
+                    .await;
+                Ok(true)
+            }
+            Claimed::Existing(record) => Ok(record.fingerprint == reserved),
+        }
+    }
+
+    async fn claim(&self, admitted: &Admitted, request: &mut Incoming) -> Result<Attempt, Problem> {
         let (started, mut pauses) = (Instant::now(), Pauses::default());
+        let (key, mut fingerprint) = (admitted.key.record, admitted.fingerprint);
         loop {
             let record = match self.records.claim(key, fingerprint).await.map_err(reject::lock_error)? {
-                Claimed::New(claim) => return Ok(Admission::First(claim)),
+                Claimed::New(claim) => return Ok(Attempt::First(claim)),
                 Claimed::Existing(record) => record,
             };
             let patience = self.wait.saturating_sub(started.elapsed());
             match record.state {
-                _ if record.fingerprint != fingerprint => return Err(reject::key_reused()),
-                RecordState::Done(reply) => return Ok(Admission::Retry(reply)),
+                _ if !admitted.matches(record.fingerprint, request) => return Err(reject::key_reused()),
+                RecordState::Done(reply) => return Ok(Attempt::Retry(reply)),
+                // A store lets only the very same fingerprint take a claim over.
+                RecordState::Unknown(_) if record.fingerprint != fingerprint => {
+                    fingerprint = record.fingerprint
+                }
                 RecordState::Unknown(_) => return Err(reject::outcome_unknown()),
                 RecordState::Running if patience.is_zero() => return Err(reject::in_progress()),
                 RecordState::Running => sleep(pauses.draw().min(patience)).await,
@@ -132,12 +154,13 @@ impl Settings {
         }
     }
 
-    fn frees_key(&self, head: &Parts) -> bool {
-        let status = grpc::status(head).as_u16();
-        matches!(status, 401 | 403 | 429)
-            || head.extensions.get::<NothingHappened>().is_some()
-            // An inner timeout answers 408, and is as much the server's failure as a 5xx.
-            || (self.webhook && matches!(status, 408 | 500..))
-            || (self.webhook && head.extensions.get::<LockFailure>().is_some())
+    fn frees_key(&self, effect: Effect, asked: &Asked, head: &Parts, body: &Body) -> bool {
+        match effect {
+            Effect::None => true,
+            // A sender takes anything but 2xx for a failure, and delivers again.
+            Effect::AsAnswered if self.admission.webhook => !grpc::status(head).is_success(),
+            Effect::AsAnswered => asked.was_turned_away(head, body),
+            Effect::UpToRefusal | Effect::Unknown => self.admission.webhook,
+        }
     }
 }

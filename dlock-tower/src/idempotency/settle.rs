@@ -101,6 +101,6 @@ impl IdempotencyLayer {
     }
 
     fn locate(&self, scope: &[&str], key: &str) -> Digest {
-        self.settings.record_key(scope_digest(scope), key)
+        self.settings.admission.record_key(scope_digest(scope), key)
     }
 }

@@ -12,7 +12,7 @@ pub use scope::Scope;
 use source::Source;
 pub(crate) use source::{Fault, agreed};
 
-use crate::{digest, incoming::Incoming};
+use crate::{canonical::Spelling, incoming::Incoming};
 
 /// Where a request's key comes from. A request without it, or with two different ones, gets 400.
 ///
@@ -56,11 +56,9 @@ impl Key {
         Self(vec![Source::Json(json::Field::new(field.into()))])
     }
 
-    /// The digest of the body. A multipart boundary does not count.
+    /// The digest of the body. JSON and forms count by their meaning, and a multipart boundary does not count.
     pub fn body() -> Self {
-        Self::from_body(|head, body| {
-            Some(hex::encode(digest::with_body(Hasher::new("body"), &head.headers, body)))
-        })
+        Self(vec![Source::Body])
     }
 
     /// A value from a request extension, such as the user that authentication found.
@@ -123,7 +121,14 @@ impl Key {
 
     pub(crate) fn needs_body(&self) -> bool {
         let mut origins = self.0.iter().map(Source::origin);
-        origins.any(|origin| matches!(origin, Source::Json(_) | Source::Function { needs_body: true, .. }))
+        origins.any(|origin| {
+            matches!(origin, Source::Json(_) | Source::Body | Source::Function { needs_body: true, .. })
+        })
+    }
+
+    /// Whether the key depends on the [`Spelling`].
+    pub(crate) fn digests_body(&self) -> bool {
+        self.0.iter().any(|source| matches!(source.origin(), Source::Body))
     }
 
     pub(crate) fn needs_path_parameters(&self) -> bool {
@@ -131,23 +136,23 @@ impl Key {
     }
 
     /// The values, escaped and joined.
-    pub(crate) fn lock_name(&self, request: &Incoming) -> Result<String, Fault> {
+    pub(crate) fn lock_name(&self, request: &Incoming, spelling: Spelling) -> Result<String, Fault> {
         let mut name = KeyBuilder::new();
         for (position, source) in self.0.iter().enumerate() {
             name = name.text(if position == 0 { "" } else { ":" });
             name = match source {
                 Source::Fixed(text) => name.text(text),
-                _ => name.value(source.value(request)?),
+                _ => name.value(source.value(request, spelling)?),
             };
         }
         name.finish().map_err(Fault::Lock)
     }
 
-    /// A single value as it is, and several as in a lock's name.
-    pub(crate) fn text(&self, request: &Incoming) -> Result<String, Fault> {
+    /// A lone value as it is, and several as in a lock's name.
+    pub(crate) fn text(&self, request: &Incoming, spelling: Spelling) -> Result<String, Fault> {
         match &self.0[..] {
-            [source] => source.value(request).map(Cow::into_owned),
-            _ => self.lock_name(request),
+            [source] => source.value(request, spelling).map(Cow::into_owned),
+            _ => self.lock_name(request, spelling),
         }
     }
 }

@@ -7,7 +7,7 @@ use dlock_core::{
 use http::request::Parts;
 
 use super::{Fault, Key};
-use crate::{incoming::Incoming, options::Options, reject};
+use crate::{canonical::Spelling, incoming::Incoming, options::Options, reject};
 
 /// Whose request this is. Requests of different scopes never meet, and one with no scope gets 400.
 ///
@@ -49,9 +49,17 @@ impl Scope {
         Self(Key::from_fn(value))
     }
 
-    pub(crate) async fn digest(&self, request: &mut Incoming, options: &Options) -> Result<Digest, Problem> {
-        request.prepare(&self.0, options).await?;
-        let values = self.0.0.iter().map(|source| source.value(request));
+    /// Fetches what [`digest`](Self::digest) needs.
+    pub(crate) async fn prepare(&self, request: &mut Incoming, options: &Options) -> Result<(), Problem> {
+        request.prepare(&self.0, options).await
+    }
+
+    pub(crate) fn digests_body(&self) -> bool {
+        self.0.digests_body()
+    }
+
+    pub(crate) fn digest(&self, request: &Incoming, spelling: Spelling) -> Result<Digest, Problem> {
+        let values = self.0.0.iter().map(|source| source.value(request, spelling));
         values.collect::<Result<Vec<_>, _>>().map(scope_digest).map_err(|fault| match fault {
             Fault::Missing(detail) => reject::missing_scope(detail),
             Fault::Invalid(detail) => reject::invalid_scope(detail),

@@ -2,11 +2,11 @@
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
-use dlock_core::{LockError, Problem};
+use dlock_core::{LockError, Problem, records::Hasher};
 use http::request::Parts;
 
 use super::json;
-use crate::{incoming::Incoming, reject};
+use crate::{canonical::Spelling, digest, incoming::Incoming, reject};
 
 type Function = dyn Fn(&Parts, &[u8]) -> Option<String> + Send + Sync;
 
@@ -17,6 +17,7 @@ pub(super) enum Source {
     Path(String),
     Query(String),
     Json(json::Field),
+    Body,
     Function { value: Arc<Function>, needs_body: bool },
     Converted(Box<Source>, fn(&str) -> Option<String>),
 }
@@ -56,7 +57,11 @@ impl Source {
         if let Self::Converted(source, _) = self { source.origin() } else { self }
     }
 
-    pub(super) fn value<'a>(&'a self, request: &'a Incoming) -> Result<Cow<'a, str>, Fault> {
+    pub(super) fn value<'a>(
+        &'a self,
+        request: &'a Incoming,
+        spelling: Spelling,
+    ) -> Result<Cow<'a, str>, Fault> {
         const NOT_TEXT: &str = "is not UTF-8";
         let head = &request.head;
         let found = match self {
@@ -76,8 +81,12 @@ impl Source {
                 }))
             }
             Self::Json(field) => field.find(request.body()).map(|value| value.map(Cow::from)),
+            Self::Body => {
+                let body = digest::with_body(Hasher::new("body"), &head.headers, request.body(), spelling);
+                Ok(Some(hex::encode(body).into()))
+            }
             Self::Function { value, .. } => Ok(value(head, request.body()).map(Cow::from)),
-            Self::Converted(source, convert) => convert(&source.value(request)?)
+            Self::Converted(source, convert) => convert(&source.value(request, spelling)?)
                 .map(|value| Some(value.into()))
                 .ok_or("is not of the right form"),
         };
@@ -101,6 +110,7 @@ impl fmt::Debug for Source {
             Self::Path(name) => write!(f, "path parameter `{name}`"),
             Self::Query(name) => write!(f, "query parameter `{name}`"),
             Self::Json(field) => write!(f, "JSON field `{}`", field.name),
+            Self::Body => f.write_str("digest of the body"),
             Self::Function { .. } => f.write_str("value that identifies this request"),
             Self::Converted(source, _) => source.fmt(f),
         }

@@ -100,8 +100,9 @@ impl LockLayer<Keyed> {
 impl LockLayer<Duplicates> {
     /// Refuses, with 409, a request that the same caller has just made.
     ///
-    /// Requests are the same if their method, path, query and body are. A duplicate is refused while
-    /// the first runs and for 5 s after, unless the first ended in 4xx. Safe methods pass.
+    /// Requests are the same if their method, path, query and body are. JSON, forms and queries are
+    /// compared by meaning. A duplicate is refused while the first runs and for 5 s after, unless the
+    /// first ended in 4xx. Safe methods pass.
     ///
     /// ```
     /// use axum::{Router, routing::post};

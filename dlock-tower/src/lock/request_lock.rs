@@ -5,13 +5,15 @@ use std::{
     time::Duration,
 };
 
-use dlock_core::{Guard, Held, LockError};
+use dlock_core::{Guard, Held, LockError, LockObserver};
 use futures_util::future::BoxFuture;
 use http::{StatusCode, response::Parts};
 
 use crate::{
-    NothingHappened, grpc,
+    effect::{self, Effect},
+    grpc,
     relay::{Cover, End},
+    retry,
 };
 
 pub(super) struct RequestLock {
@@ -32,15 +34,22 @@ impl RequestLock {
         &self.held
     }
 
-    /// Learns from the reply's head whether the request had an effect.
-    pub(super) fn answered(&mut self, head: &Parts) {
+    /// Decides from the reply's head how the lock is to end.
+    pub(super) fn answered(&mut self, head: &mut Parts, effect: Effect) {
         let status = grpc::status(head);
-        if head.extensions.get::<NothingHappened>().is_some() {
-            self.window = Duration::ZERO;
-        } else if matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT) {
-            self.timed_out = true;
-        } else if status.is_client_error() {
-            self.window = Duration::ZERO;
+        self.timed_out = effect != Effect::None
+            && matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT);
+        match effect {
+            Effect::None => self.window = Duration::ZERO,
+            Effect::AsAnswered if status.is_client_error() && !self.timed_out => self.window = Duration::ZERO,
+            Effect::UpToRefusal | Effect::Unknown if !self.window.is_zero() => {
+                if effect == Effect::UpToRefusal {
+                    effect::warn_of_final_refusal();
+                }
+                // A retry that outwaited the window would repeat what was done so far.
+                retry::mark_final(&mut head.headers);
+            }
+            _ => {}
         }
     }
 
@@ -80,7 +89,7 @@ impl Cover for RequestLock {
         let guard = self.start_window();
         async move {
             if let Some(guard) = guard
-                && let Err(error) = guard.release().await
+                && let Err(error) = LockObserver::ignore(guard.release()).await
             {
                 tracing::warn!(%error, "the reply stands, but its lock did not end cleanly");
             }

@@ -1,14 +1,25 @@
 use std::sync::Arc;
 
 use axum::response::Response;
-use dlock_core::{Guard, LockError, Problem, backend::Shape, records::Hasher};
+use dlock_core::{
+    Guard, LockError, LockObserver, Problem,
+    backend::Shape,
+    records::{Digest, Hasher},
+};
 
 use super::{
     layer::{Settings, Subject},
     request_lock::RequestLock,
 };
 use crate::{
-    HeldLock, Key, Scope, digest, incoming::Incoming, inner::Inner, reject, relay::relay,
+    HeldLock, Key, Scope,
+    canonical::Spelling,
+    digest,
+    effect::{self, Effect},
+    incoming::Incoming,
+    inner::Inner,
+    reject,
+    relay::relay,
     service::tower_service,
 };
 
@@ -52,10 +63,10 @@ async fn run<S: Inner>(
 ) -> Result<Response, S::Error> {
     let (held, grpc) = (lock.held().clone(), request.grpc_content_type());
     request.head.extensions.insert(HeldLock(held.clone()));
-    match held.protect(inner.run(request)).await {
-        Ok(Ok(response)) => {
-            let (head, body) = response.into_parts();
-            lock.answered(&head);
+    match held.protect(effect::run(inner, request)).await {
+        Ok(Ok((response, effect))) => {
+            let (mut head, body) = response.into_parts();
+            lock.answered(&mut head, effect);
             Ok(relay(head, body, lock, &settings.locker, &settings.options).await)
         }
         // An error is how tower's timeout reports a handler that it has dropped.
@@ -64,16 +75,20 @@ async fn run<S: Inner>(
             Err(error)
         }
         Err(lost) => {
+            let (mut head, body) = settings.options.render(reject::lock_error(lost), grpc).into_parts();
+            lock.answered(&mut head, Effect::Unknown);
             lock.run_out();
-            Ok(settings.options.render(reject::lock_error(lost), grpc))
+            Ok(Response::from_parts(head, body))
         }
     }
 }
 
+// A name that depends on the spelling is also locked as 0.1.0 spells it, to exclude instances of that
+// release. A layer's lock is not work of the handler's, so layers further out are not told of it.
 impl Settings {
     async fn lock_key(&self, key: &Key, request: &mut Incoming) -> Result<Guard, Problem> {
         request.prepare(key, &self.options).await?;
-        let name = key.lock_name(request)?;
+        let name = key.lock_name(request, Spelling::Canonical)?;
         if !self.stream_requests {
             request.read_body(&self.options).await?;
         }
@@ -82,23 +97,38 @@ impl Settings {
             Shape::Permits(count) => self.locker.permit(name, count),
             _ => self.locker.lock(name),
         };
+        if key.digests_body() {
+            acquire = acquire.and_key(key.lock_name(request, Spelling::AsSent)?);
+        }
         if let Some(wait) = self.wait {
             acquire = acquire.wait(wait);
         }
-        acquire.await.map_err(reject::lock_error)
+        LockObserver::ignore(acquire).await.map_err(reject::lock_error)
     }
 
     async fn lock_request(&self, scope: &Scope, request: &mut Incoming) -> Result<Guard, Problem> {
-        let scope = scope.digest(request, &self.options).await?;
+        scope.prepare(request, &self.options).await?;
+        let caller = scope.digest(request, Spelling::Canonical)?;
         request.read_body(&self.options).await?;
-        let fingerprint = digest::request(&request.head, request.body());
-        let name = hex::encode(Hasher::new("duplicate").part(scope).part(fingerprint).finish());
-        self.locker.try_lock(["duplicate:", &name].concat()).await.map_err(|error| match error {
+        let caller_as_sent =
+            if scope.digests_body() { scope.digest(request, Spelling::AsSent)? } else { caller };
+        let canonical = duplicate_name(caller, request, Spelling::Canonical);
+        let acquire = self.locker.try_lock(canonical).and_key(duplicate_name(
+            caller_as_sent,
+            request,
+            Spelling::AsSent,
+        ));
+        LockObserver::ignore(acquire).await.map_err(|error| match error {
             LockError::Busy { .. } => {
                 metrics::counter!("dlock_duplicates_refused_total").increment(1);
-                reject::duplicate(self.window)
+                reject::duplicate()
             }
             error => reject::lock_error(error),
         })
     }
+}
+
+fn duplicate_name(scope: Digest, request: &Incoming, spelling: Spelling) -> String {
+    let fingerprint = digest::request(&request.head, request.body(), spelling);
+    ["duplicate:", &hex::encode(Hasher::new("duplicate").part(scope).part(fingerprint).finish())].concat()
 }

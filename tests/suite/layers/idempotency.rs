@@ -66,7 +66,10 @@ async fn hop_by_hop_headers_and_cookies_reach_only_the_first_caller() {
     let app = App::new(idempotent(&Locker::memory()), move |_| async move { headers });
     assert_eq!(app.send(post("/")).await.headers.len(), 5);
     let replay = app.send(post("/")).await;
-    assert_eq!(replay.headers.keys().collect::<Vec<_>>(), ["location", "idempotent-replayed"]);
+    assert_eq!(
+        replay.headers.keys().collect::<Vec<_>>(),
+        ["location", "idempotent-replayed", "x-should-retry"]
+    );
 }
 
 #[tokio::test]

@@ -44,7 +44,7 @@ async fn a_lost_lock_leaves_the_outcome_unknown_or_frees_a_webhook() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refusal_by_the_attribute_is_stored_except_for_a_webhook() {
+async fn a_refusal_by_an_unmarked_attribute_is_stored_except_for_a_webhook() {
     for (layer, retry) in [(idempotent(&Locker::memory()), 409), (webhook(&Locker::memory()), 201)] {
         let locker = Locker::memory();
         let (app, holder) = (by_attribute(&layer, &locker), locker.lock("a").await.unwrap());

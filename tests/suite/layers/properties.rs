@@ -22,7 +22,7 @@ use super::{
     support::*,
 };
 
-fn check<S: Strategy>(strategy: S, property: impl AsyncFn(S::Value)) {
+pub(super) fn check<S: Strategy>(strategy: S, property: impl AsyncFn(S::Value)) {
     let config = Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let run = |value| {
@@ -98,7 +98,7 @@ fn fields() -> impl Strategy<Value = HeaderMap> {
 #[test]
 fn any_reply_is_replayed_byte_for_byte() {
     check(
-        (430..600_u16, fields(), vec(any::<u8>(), 0..300), fields()),
+        (432..600_u16, fields(), vec(any::<u8>(), 0..300), fields()),
         async |(status, headers, body, trailers)| {
             let trailers = (!trailers.is_empty()).then_some(trailers);
             let parts = (headers.clone(), Bytes::from(body.clone()), trailers.clone());
@@ -110,6 +110,7 @@ fn any_reply_is_replayed_byte_for_byte() {
             app.send(post("/")).await;
             let mut replay = app.send(post("/")).await;
             assert!(replay.headers.remove("idempotent-replayed").is_some());
+            assert!(replay.headers.remove("x-should-retry").is_some());
             assert_eq!(
                 (replay.status, replay.headers, replay.body, replay.trailers),
                 (status, headers, body.into(), trailers)

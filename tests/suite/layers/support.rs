@@ -101,6 +101,15 @@ impl Reply {
         }
     }
 
+    /// The verdict, and what the headers say of retrying.
+    pub(super) fn advice(&self) -> String {
+        let wait =
+            self.headers.get("retry-after").map(|wait| format!("retry after {}", wait.to_str().unwrap()));
+        let is_final = self.headers.get("x-should-retry").is_some_and(|should| should == "false");
+        let parts = [Some(self.verdict()), wait, is_final.then(|| "final".into())];
+        Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    }
+
     pub(super) fn member(&self, name: &str) -> String {
         serde_json::from_slice::<serde_json::Value>(&self.body).unwrap()[name].as_str().unwrap().into()
     }

@@ -1,0 +1,9 @@
+use http::{HeaderMap, header::CONTENT_TYPE};
+use mime::Mime;
+
+/// The `Content-Type`, if there is one that parses.
+pub(crate) fn media_type(headers: &HeaderMap) -> Option<Mime> {
+    let written = headers.get(CONTENT_TYPE)?.to_str().ok()?;
+    // HTTP allows spaces around a `;`, and `mime` does not.
+    written.split(';').map(str::trim).collect::<Vec<_>>().join(";").parse().ok()
+}
