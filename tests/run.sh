@@ -13,7 +13,8 @@ tests/install.sh \
   chromium=chromium chromium-driver=chromedriver
 
 # Most tests wait on leases, so more of them than cores can run at once.
-options=(--test-threads "${RUST_TEST_THREADS:-6}")
+options=(--test-threads "${RUST_TEST_THREADS:-6}" --skip beside_the_release)
+echo "SKIPPED: the tests beside the last release, which tests/beside-release.sh runs"
 if ! command -v valkey-server >/dev/null; then
   echo "SKIPPED: the Valkey test, because valkey-server is not on PATH"
   cargo test --workspace --all-features -- "${options[@]}" "$@"

@@ -3,6 +3,7 @@
 
 use std::{fmt, sync::Arc};
 
+use axum::extract::MatchedPath;
 use dlock_core::{
     Problem,
     records::{Digest, KeyKind, record_id},
@@ -11,7 +12,8 @@ use http::request::Parts;
 
 use super::header;
 use crate::{
-    IdempotencyKey, Key, Scope, canonical::Spelling, digest, incoming::Incoming, key::Fault, options::Options,
+    IdempotencyKey, Key, Scope, canonical::Spelling, digest, grpc, incoming::Incoming, key::Fault,
+    options::Options,
 };
 
 type Fingerprint = dyn Fn(&Parts, &[u8]) -> Digest + Send + Sync;
@@ -106,6 +108,16 @@ impl Admitted {
     pub(super) fn matches(&self, stored: Digest, request: &Incoming) -> bool {
         stored == self.fingerprint
             || stored == digest::request(&request.head, request.body(), Spelling::AsSent)
+    }
+}
+
+/// What a listing shows of a request. A path is left out unless it is a pattern or a gRPC method, since
+/// it may hold the scope.
+pub(super) fn route(head: &Parts) -> String {
+    let pattern = head.extensions.get::<MatchedPath>().map(MatchedPath::as_str);
+    match pattern.or_else(|| grpc::content_type(&head.headers).map(|_| head.uri.path())) {
+        Some(path) => [head.method.as_str(), path].join(" "),
+        None => head.method.to_string(),
     }
 }
 

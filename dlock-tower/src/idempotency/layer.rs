@@ -22,7 +22,7 @@ use crate::{
 /// | done | the same status, headers, bytes and trailers, with `Idempotent-Replayed: true` |
 /// | done, with a reply past 1 MiB or without end | 410 |
 /// | used with another method, URI or body | 422 |
-/// | started by a runner that crashed, panicked or lost a lock | 500, until you [settle](Self::outcome) it |
+/// | started by a runner that crashed, panicked, lost a lock or passed `max_hold` | 500, until you [settle](Self::outcome) it |
 ///
 /// JSON, forms and queries are compared by meaning, so member order and spacing do not count.
 ///

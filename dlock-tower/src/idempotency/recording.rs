@@ -23,12 +23,13 @@ impl Cover for Recording {
     }
 
     fn end(self, end: End) -> impl Future<Output = ()> + Send + 'static {
+        let status = self.encoder.status_only();
         let reply = match end {
             End::Whole if !self.too_long => Some(self.encoder.whole(&self.trailers)),
-            End::Whole | End::Cut => Some(self.encoder.status_only()),
+            End::Whole | End::Cut => Some(status.clone()),
             // The claim is dropped, which leaves the outcome unknown.
             End::Failed => None,
         };
-        OptionFuture::from(reply.map(|reply| self.claim.complete(reply))).map(drop)
+        OptionFuture::from(reply.map(|reply| self.claim.complete_with_summary(reply, status))).map(drop)
     }
 }

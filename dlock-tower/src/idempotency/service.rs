@@ -12,7 +12,13 @@ use http::{HeaderMap, StatusCode, response::Parts};
 use http_body::Body as _;
 use tokio::time::{Instant, sleep};
 
-use super::{admission::Admitted, layer::Settings, recording::Recording, replay::replay, turned_away::Asked};
+use super::{
+    admission::{Admitted, route},
+    layer::Settings,
+    recording::Recording,
+    replay::replay,
+    turned_away::Asked,
+};
 use crate::{
     effect::{self, Effect},
     grpc,
@@ -68,15 +74,21 @@ async fn run<S: Inner>(
     request: Incoming,
     claim: Claim,
 ) -> Result<Response, S::Error> {
-    let mut asked = Asked::new(&request.head);
-    let mut work = pin!(effect::run(inner, request));
-    let (response, effect) = match poll_immediate(&mut work).await {
-        Some(answer) => answer?,
-        None => {
-            asked.waited();
-            work.await?
+    let (mut asked, grpc) = (Asked::new(&request.head), request.grpc_content_type());
+    let answer = async {
+        let mut work = pin!(effect::run(inner, request));
+        if let Some(answer) = poll_immediate(&mut work).await {
+            return Some(answer);
+        }
+        asked.waited();
+        tokio::select! {
+            biased;
+            answer = work => Some(answer),
+            () = claim.expired() => None,
         }
     };
+    let stopped = || Ok((settings.options.render(reject::outcome_unknown(), grpc), Effect::Unknown));
+    let (response, effect) = answer.await.unwrap_or_else(stopped)?;
     let (mut head, body) = response.into_parts();
     if settings.frees_key(effect, &asked, &head, &body) {
         claim.free().await;
@@ -135,7 +147,8 @@ impl Settings {
         let (started, mut pauses) = (Instant::now(), Pauses::default());
         let (key, mut fingerprint) = (admitted.key.record, admitted.fingerprint);
         loop {
-            let record = match self.records.claim(key, fingerprint).await.map_err(reject::lock_error)? {
+            let claim = self.records.claim_named(key, fingerprint, &admitted.key.text, route(&request.head));
+            let record = match claim.await.map_err(reject::lock_error)? {
                 Claimed::New(claim) => return Ok(Attempt::First(claim)),
                 Claimed::Existing(record) => record,
             };

@@ -1,11 +1,12 @@
-//! Looking a key up, and settling one whose outcome is unknown.
+//! Finding keys, and settling one whose outcome is unknown.
 
-use bytes::Bytes;
+use axum::body::Body;
 use dlock_core::{
     LockError,
-    records::{Digest, Ending, RecordState, ReplyEncoder, StoredReply, scope_digest},
+    records::{Ending, ListRecords, RecordId, RecordState, ReplyEncoder, StoredReply, scope_digest},
 };
 use http::{HeaderMap, Response, StatusCode};
+use http_body_util::BodyExt;
 
 use super::IdempotencyLayer;
 
@@ -15,7 +16,8 @@ use super::IdempotencyLayer;
 pub enum Outcome {
     /// Its runner is alive.
     Running,
-    /// Its runner crashed, panicked, lost a lock or went silent. Retries get 500 until the key is settled.
+    /// Its runner crashed, panicked, lost a lock, passed `max_hold` or went silent. Retries get 500 until
+    /// the key is settled.
     Unknown,
     /// It was answered.
     Done {
@@ -53,7 +55,7 @@ impl IdempotencyLayer {
     ///
     /// It changes nothing.
     pub async fn outcome(&self, scope: &[&str], key: &str) -> Result<Option<Outcome>, LockError> {
-        let Some(record) = self.settings.records.get(&self.locate(scope, key)).await? else {
+        let Some(record) = self.settings.records.get(&self.id(scope, key).0).await? else {
             return Ok(None);
         };
         Ok(Some(match record.state {
@@ -73,7 +75,12 @@ impl IdempotencyLayer {
     ///
     /// If this is dropped the key may or may not be settled. It is safe to call again.
     pub async fn free(&self, scope: &[&str], key: &str) -> Result<bool, LockError> {
-        self.settings.records.settle(&self.locate(scope, key), Ending::Free).await
+        self.free_by_id(self.id(scope, key)).await
+    }
+
+    /// [`free`](Self::free), for an id from a log line or a [listing](Self::list).
+    pub async fn free_by_id(&self, id: RecordId) -> Result<bool, LockError> {
+        self.settings.records.settle(&id.0, Ending::Free).await
     }
 
     /// Gives a key whose outcome is unknown the reply that its retries will get.
@@ -86,21 +93,54 @@ impl IdempotencyLayer {
         &self,
         scope: &[&str],
         key: &str,
-        reply: Response<impl Into<Bytes>>,
+        reply: Response<impl Into<Body>>,
     ) -> Result<bool, LockError> {
-        let (head, body) = reply.map(Into::into).into_parts();
-        let limit = self.settings.reply_limit;
-        let mut encoder = ReplyEncoder::new(head.status, &head.headers, body.len(), limit);
-        if !encoder.push(&body) {
-            return Err(LockError::config(format!("the reply is longer than {limit} bytes (`reply_limit`)")));
-        }
-        self.settings
-            .records
-            .settle(&self.locate(scope, key), Ending::Done(encoder.whole(&HeaderMap::new())))
-            .await
+        self.complete_by_id(self.id(scope, key), reply).await
     }
 
-    fn locate(&self, scope: &[&str], key: &str) -> Digest {
-        self.settings.admission.record_key(scope_digest(scope), key)
+    /// [`complete`](Self::complete), for an id from a log line or a [listing](Self::list).
+    pub async fn complete_by_id(
+        &self,
+        id: RecordId,
+        reply: Response<impl Into<Body>>,
+    ) -> Result<bool, LockError> {
+        let (head, mut body) = reply.map(Into::into).into_parts();
+        let limit = self.settings.reply_limit;
+        let (mut encoder, mut trailers) =
+            (ReplyEncoder::new(head.status, &head.headers, 0, limit), HeaderMap::new());
+        while let Some(frame) = body.frame().await {
+            let frame =
+                frame.map_err(|error| LockError::config("the reply's body failed").caused_by(error))?;
+            if frame.data_ref().is_some_and(|data| !encoder.push(data)) {
+                return Err(LockError::config(format!(
+                    "the reply is longer than {limit} bytes (`reply_limit`)"
+                )));
+            }
+            trailers = frame.into_trailers().unwrap_or(trailers);
+        }
+        self.settings.records.settle(&id.0, Ending::Done(encoder.whole(&trailers))).await
+    }
+
+    /// The records in this layer's store, a page at a time. Each has its id, key, route, start and runner.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dlock_core::LockError> {
+    /// # use dlock_tower::{IdempotencyLayer, Scope};
+    /// use dlock_core::records::Progress;
+    ///
+    /// # let layer = IdempotencyLayer::new(dlock_core::Locker::memory(), Scope::header("x-user-id"))?;
+    /// for stuck in layer.list().only(Progress::Unknown).await?.records {
+    ///     println!("{} {:?}", stuck.id, stuck.origin);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn list(&self) -> ListRecords {
+        self.settings.records.list()
+    }
+
+    fn id(&self, scope: &[&str], key: &str) -> RecordId {
+        RecordId(self.settings.admission.record_key(scope_digest(scope), key))
     }
 }

@@ -1,11 +1,12 @@
 //! An empty axum handler behind each guard, with 64 connections and a new key for every request.
+//! It runs with no body, and with 1 KB of JSON.
 
 use std::{
     net::SocketAddr,
     time::{Duration, Instant},
 };
 
-use axum::{Router, http::HeaderMap, response::IntoResponse, routing::post, serve::ListenerExt};
+use axum::{Router, body::Bytes, http::HeaderMap, response::IntoResponse, routing::post, serve::ListenerExt};
 use dlock_core::{Locker, distributed_lock};
 use dlock_tests::redis::Redis;
 use dlock_tower::{IdempotencyLayer, Key, LockLayer, Scope};
@@ -24,9 +25,23 @@ use crate::{
 
 const ROUTES: [&str; 6] = ["/bare", "/dlock", "/idempotent", "/layer", "/duplicates", "/macro"];
 
-async fn empty() {}
+/// 1,024 bytes. Its members are not sorted, as most clients' are not, so it has to be rewritten to be compared.
+fn order() -> String {
+    let line = |number: u32| {
+        format!(
+            r#"{{"sku":"tea-{number:04}","name":"Green tea, 100 g","quantity":{number},"price":12.5,"gift":false}}"#
+        )
+    };
+    let lines = Vec::from_iter((1..=10).map(line)).join(",");
+    let address = r#"{"name":"Ann Lee","street":"1 High Street","city":"York","country":"GB"}"#;
+    let start =
+        format!(r#"{{"customer":48211,"currency":"EUR","lines":[{lines}],"address":{address},"note":""#);
+    format!(r#"{start:x<1022}"}}"#)
+}
 
-async fn through_macro(headers: HeaderMap) -> impl IntoResponse {
+async fn empty(_: Bytes) {}
+
+async fn through_macro(headers: HeaderMap, _: Bytes) -> impl IntoResponse {
     locked(headers["idempotency-key"].to_str().unwrap().to_owned()).await
 }
 
@@ -54,16 +69,16 @@ async fn serve(redis: &Redis) -> SocketAddr {
 }
 
 /// Written by hand, so that the load takes little of the processors that it shares with the server.
-async fn load(address: SocketAddr, path: &'static str, length: Duration) -> f64 {
+async fn load(address: SocketAddr, path: &'static str, body: &str, length: Duration) -> f64 {
+    let kind = if body.is_empty() { "" } else { "content-type: application/json\r\n" };
+    let rest = format!("{kind}content-length: {}\r\n\r\n{body}", body.len());
     let started = Instant::now();
-    let connection = || async move {
+    let connection = |rest: String| async move {
         let mut stream = TcpStream::connect(address).await.unwrap();
         let (mut reply, mut requests) = (Vec::with_capacity(1024), 0);
         while started.elapsed() < length {
             let key = new_key().replace(':', "-");
-            let request = format!(
-                "POST {path} HTTP/1.1\r\nhost: x\r\nidempotency-key: {key}\r\ncontent-length: 0\r\n\r\n"
-            );
+            let request = format!("POST {path} HTTP/1.1\r\nhost: x\r\nidempotency-key: {key}\r\n{rest}");
             stream.write_all(request.as_bytes()).await.unwrap();
             reply.clear();
             while !reply.ends_with(b"\r\n\r\n") {
@@ -74,16 +89,28 @@ async fn load(address: SocketAddr, path: &'static str, length: Duration) -> f64 
         }
         requests
     };
-    let counts = join_all((0..64).map(|_| tokio::spawn(connection()))).await;
+    let counts = join_all((0..64).map(|_| tokio::spawn(connection(rest.clone())))).await;
     f64::from(counts.into_iter().map(Result::unwrap).sum::<u32>()) / started.elapsed().as_secs_f64()
 }
 
 pub async fn run(report: &mut Report, rounds: Rounds, redis: &Redis) {
     let address = serve(redis).await;
+    compare(report, rounds, redis, address, "HTTP", "").await;
+    compare(report, rounds, redis, address, "HTTP with 1 KB of JSON", &order()).await;
+}
+
+async fn compare(
+    report: &mut Report,
+    rounds: Rounds,
+    redis: &Redis,
+    address: SocketAddr,
+    name: &str,
+    body: &str,
+) {
     let measure = async |route: usize| {
         redis.run::<()>("FLUSHALL SYNC").await;
         let memory_before = counter(redis, "used_memory").await;
-        let rate = load(address, ROUTES[route], rounds.length).await;
+        let rate = load(address, ROUTES[route], body, rounds.length).await;
         let bytes =
             (counter(redis, "used_memory").await - memory_before) / redis.run::<f64>("DBSIZE").await.max(1.0);
         // The windows of the duplicates layer must not end during the next contestant's turn.
@@ -98,19 +125,15 @@ pub async fn run(report: &mut Report, rounds: Rounds, redis: &Redis) {
     let [bare, ours, theirs, layer, duplicates, attribute] =
         results.each_ref().map(|runs| median(runs.iter().map(|run| run.0)));
     let [our_bytes, their_bytes] = [1, 2].map(|route| median(results[route].iter().map(|run| run.1)));
-    report.add("HTTP, `IdempotencyLayer`", "requests/s", ours, Some(("idempotent", theirs)));
-    report.add(
-        "HTTP, `IdempotencyLayer`",
-        "Redis bytes per record",
-        our_bytes,
-        Some(("idempotent", their_bytes)),
-    );
+    let work = format!("{name}, `IdempotencyLayer`");
+    report.add(&work, "requests/s", ours, Some(("idempotent", theirs)));
+    report.add(&work, "Redis bytes per record", our_bytes, Some(("idempotent", their_bytes)));
     for (work, rate) in [
         ("`IdempotencyLayer`", ours),
         ("`LockLayer::new`", layer),
         ("`LockLayer::duplicates`", duplicates),
         ("the macro", attribute),
     ] {
-        report.add(&format!("HTTP, {work}"), "requests/s", rate, Some(("no layer", bare)));
+        report.add(&format!("{name}, {work}"), "requests/s", rate, Some(("no layer", bare)));
     }
 }

@@ -47,6 +47,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .route("/orders", post(run).put(run).route_layer(layer.clone()))
         .route("/optional", post(run).route_layer(layer.clone().optional()))
         .route("/waiting", post(run).route_layer(layer.clone().wait(dlock_tests::PATIENCE)))
+        .route("/by-body", post(run).route_layer(layer.clone().key(Key::body())))
+        .route("/lock-body", post(run).route_layer(LockLayer::new(&locker, Key::body()).wait(Duration::ZERO)))
         .route("/webhook", post(run).route_layer(layer.webhook(Key::json("id"))))
         .route("/checkout", post(run).route_layer(duplicates))
         .route("/lock", post(name).route_layer(LockLayer::new(&locker, Key::json("/order/id"))))

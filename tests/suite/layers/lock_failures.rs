@@ -1,16 +1,13 @@
 //! Locks that are refused or lost in a handler whose error type says nothing of them.
 
-use std::{io, sync::Arc};
-
 use axum::response::{IntoResponse, Response};
 use dlock_core::{LockError, Locker, Problem, distributed_lock};
 use dlock_tower::{Key, LockLayer};
 use futures_util::{FutureExt, future::BoxFuture};
 use http::StatusCode;
-use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::support::*;
+use super::{log::Log, support::*};
 
 /// The usual way to use `anyhow` with axum.
 struct AppError(anyhow::Error);
@@ -200,27 +197,10 @@ async fn a_body_that_ended_keeps_its_own_error_though_its_lock_lapsed() {
     assert_eq!(app.verdict(post("/")).await, "422 replayed");
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_refusal_that_is_kept_is_logged_with_the_word_that_would_free_it() {
-    let log = Log::default();
-    let writer = log.clone();
-    let _logging = tracing::subscriber::set_default(
-        tracing_subscriber::fmt().with_writer(move || writer.clone()).finish(),
-    );
-    let warned = || String::from_utf8_lossy(&log.0.lock()).contains("add `handler`");
+    let (log, _logging) = Log::capture();
+    let warned = || log.text().contains("add `handler`");
     after_a_refusal(route!(|locker| own_handler(locker).await)).await;
     assert!(!warned());
     after_a_refusal(route!(|locker| helper(locker).await)).await;

@@ -5,7 +5,7 @@
 //! curl -i 127.0.0.1:3001/webhook -H 'X-Token: s3cret' --json '{"id": "evt_1", "amount": 10}'
 //! ```
 
-use std::{env, error::Error, time::Duration};
+use std::{env, error::Error};
 
 use axum::{
     Json, Router,
@@ -23,7 +23,7 @@ struct Payment {
     amount: u64,
 }
 
-/// A 5xx from here, or a crash, lets the next delivery run.
+/// Any reply but a 2xx, or a crash, lets the next delivery run.
 async fn credit(event: IdempotencyKey, Json(payment): Json<Payment>) -> StatusCode {
     println!("{event}: credited {}", payment.amount);
     StatusCode::NO_CONTENT
@@ -39,9 +39,7 @@ async fn verify(State(token): State<blake3::Hash>, request: Request) -> Result<R
 async fn main() -> Result<(), Box<dyn Error>> {
     let token = env::var("WEBHOOK_TOKEN").map_err(|_| "set WEBHOOK_TOKEN to the sender's token")?;
     let locker = Locker::connect(env::args().nth(1).unwrap_or("memory://".into())).await?;
-    let once = IdempotencyLayer::new(&locker, Key::fixed("payments"))?
-        .webhook(Key::json("id"))
-        .retention(Duration::from_secs(4 * 24 * 3600))?; // Longer than the sender keeps trying.
+    let once = IdempotencyLayer::new(&locker, Key::fixed("payments"))?.webhook(Key::json("id"));
     let app = Router::new()
         .route("/webhook", post(credit))
         .route_layer(once)

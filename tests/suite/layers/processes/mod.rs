@@ -3,6 +3,7 @@
 mod cost;
 mod failures;
 mod format;
+mod release;
 mod table;
 
 use std::{
@@ -72,8 +73,11 @@ struct Server {
 
 impl Server {
     async fn start(store: u16, folder: &TempDir, lease: &str) -> Self {
-        let port = free_port();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_layer-server"));
+        Self::start_program(env!("CARGO_BIN_EXE_layer-server"), store, folder, lease).await
+    }
+
+    async fn start_program(program: &str, store: u16, folder: &TempDir, lease: &str) -> Self {
+        let (port, mut command) = (free_port(), Command::new(program));
         command.arg(port.to_string()).arg(format!("redis://127.0.0.1:{store}")).arg(folder.path()).arg(lease);
         let server = Self { port, process: Process::spawn(command.stdout(Stdio::null())) };
         eventually("the server answers", || async {
