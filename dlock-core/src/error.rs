@@ -117,12 +117,18 @@ impl LockError {
     }
 
     /// For a running `Locker`, to which whatever keeps a server away is an outage.
-    #[cfg(feature = "redis")]
+    #[cfg(any(feature = "postgres", feature = "redis"))]
     pub(crate) fn into_outage(self) -> Self {
         if self.is_outage() { self } else { Self::unavailable(&self).caused_by(self) }
     }
 
-    #[cfg(not(all(feature = "cluster", feature = "sentinel", feature = "zookeeper", feature = "tls")))]
+    #[cfg(not(all(
+        feature = "cluster",
+        feature = "postgres",
+        feature = "sentinel",
+        feature = "zookeeper",
+        feature = "tls"
+    )))]
     pub(crate) fn needs_feature(feature: &str) -> Self {
         Self::config(format!("this URL needs the `{feature}` feature of dlock-core"))
     }

@@ -1,4 +1,4 @@
-//! Distributed locks for async Rust, on Redis, ZooKeeper or Tair.
+//! Distributed locks for async Rust, on Redis, PostgreSQL, ZooKeeper or Tair.
 //!
 //! A [`Locker`] hands out [`Guard`]s. A guard's lease is renewed while it lives, it carries a
 //! fencing token, it tells its holder when it can no longer be trusted, and dropping it releases.
@@ -25,6 +25,7 @@
 //! | `macros` | yes | `#[distributed_lock]` and `key!` |
 //! | `axum` | yes | [`LockError`] as an axum response |
 //! | `cluster`, `sentinel` | | `redis+cluster://`, `redis+sentinel://` |
+//! | `postgres` | | `postgres://`, `Builder::from_pg_pool` |
 //! | `zookeeper` | | `zookeeper://` |
 //! | `tls` | | `rediss://` and `?tls=true` |
 //! | `http` | with `axum` | `Problem`, an error as an `http` response |
@@ -64,6 +65,8 @@ pub use self::http::{LockFailure, Problem};
 #[cfg(feature = "macros")]
 #[doc(hidden)]
 pub use self::lock::macro_support;
+#[cfg(feature = "postgres")]
+pub use self::stores::postgres::POSTGRES_MIGRATION;
 pub use self::{
     backend::{Holder, LockInfo, Page},
     connect::Builder,

@@ -8,5 +8,6 @@ mod newcomer;
 mod postgres;
 mod redis;
 mod service;
+mod support;
 mod timing;
 mod zookeeper;

@@ -10,6 +10,8 @@ enum Source {
     Url(String),
     #[cfg(feature = "deadpool-redis")]
     Pool(deadpool_redis::Pool),
+    #[cfg(feature = "postgres")]
+    Postgres(crate::stores::postgres::Target),
     Backend(Box<dyn Backend>),
 }
 
@@ -22,6 +24,7 @@ enum Source {
 /// | `redis+cluster://a,b,c` | the same |
 /// | `redis+sentinel://a,b,c/service/0` | the same |
 /// | `redlock://a,b,c` | |
+/// | `postgres://user:password@a,b/database`, `postgresql://` | |
 /// | `zookeeper://a,b,c/chroot` | `sequential`, `watch`, `poll` |
 /// | `tair://host` | `version` |
 ///
@@ -55,6 +58,20 @@ impl Builder {
     #[cfg(feature = "deadpool-redis")]
     pub fn from_pool(pool: deadpool_redis::Pool) -> Self {
         Self::new(Source::Pool(pool))
+    }
+
+    /// Uses the PostgreSQL behind an application's own pool.
+    ///
+    /// The `Locker` opens up to four connections of its own with the pool's options, and never waits for the pool.
+    #[cfg(feature = "postgres")]
+    pub fn from_pg_pool(pool: sqlx::PgPool) -> Self {
+        Self::new(Source::Postgres(crate::stores::postgres::Target::Pool(pool)))
+    }
+
+    /// Uses the PostgreSQL that these options lead to.
+    #[cfg(feature = "postgres")]
+    pub fn from_pg_options(options: sqlx::postgres::PgConnectOptions) -> Self {
+        Self::new(Source::Postgres(crate::stores::postgres::Target::Hosts(vec![options])))
     }
 
     /// Like [`Locker::from_backend`], with other settings.
@@ -132,6 +149,10 @@ impl Builder {
             Source::Url(url) => schemes::connect(StoreUrl::parse(&url, options)?, &self.settings).await?,
             #[cfg(feature = "deadpool-redis")]
             Source::Pool(pool) => crate::stores::redis::connect_pool(pool, options, &self.settings).await?,
+            #[cfg(feature = "postgres")]
+            Source::Postgres(target) => {
+                crate::stores::postgres::connect_to(target, options, &self.settings).await?
+            }
             Source::Backend(backend) => options.finish().map(|()| backend)?,
         };
         Ok(Locker::new(backend, self.settings, identity))

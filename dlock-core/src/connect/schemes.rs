@@ -6,7 +6,7 @@ use crate::{
     stores,
 };
 
-#[cfg_attr(not(any(feature = "redis", feature = "zookeeper")), allow(unused_variables))]
+#[cfg_attr(not(any(feature = "postgres", feature = "redis", feature = "zookeeper")), allow(unused_variables))]
 pub(super) async fn connect(url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
     match url.scheme.as_str() {
         "memory" => stores::memory::connect(url),
@@ -17,6 +17,12 @@ pub(super) async fn connect(url: StoreUrl, settings: &Settings) -> Result<Box<dy
             #[cfg(not(feature = "redis"))]
             Err(LockError::needs_feature("redis"))
         }
+        "postgres" | "postgresql" => {
+            #[cfg(feature = "postgres")]
+            return stores::postgres::connect(url, settings).await;
+            #[cfg(not(feature = "postgres"))]
+            Err(LockError::needs_feature("postgres"))
+        }
         "zookeeper" => {
             #[cfg(feature = "zookeeper")]
             return stores::zookeeper::connect(url, settings).await;
@@ -25,7 +31,7 @@ pub(super) async fn connect(url: StoreUrl, settings: &Settings) -> Result<Box<dy
         }
         scheme => Err(LockError::config(format!(
             "unknown scheme {scheme:?}; use memory, redis, rediss, redis+cluster, redis+sentinel, redlock, \
-             zookeeper or tair"
+             postgres, zookeeper or tair"
         ))),
     }
 }

@@ -1,24 +1,31 @@
 //! PostgreSQL as the store of locks and records.
 
-use dlock_tests::{
-    postgres::{PgBouncer, Postgres},
-    proxy::Proxy,
-};
-use sqlx::{Connection, PgConnection, Row, postgres::PgConnectOptions};
+mod bad_input;
+mod behaviour;
+mod connecting;
+mod failover;
+mod network;
+mod records;
+mod storage;
+mod waiting;
 
-#[tokio::test]
-async fn a_commit_survives_a_crash_and_a_promotion() {
-    let mut primary = Postgres::start().await;
-    primary.run("CREATE TABLE kept AS SELECT 7 AS number").await;
-    primary.restart().await;
-    let link = Proxy::start(primary.port).await;
-    let standby = primary.standby_through(link.port).await;
-    primary.freeze();
-    primary.kill();
-    standby.promote().await;
-    let pooler = PgBouncer::start(standby.port).await;
-    let options = pooler.url().parse::<PgConnectOptions>().unwrap().extra_float_digits(None);
-    let mut connection = PgConnection::connect_with(&options).await.unwrap();
-    let row = sqlx::raw_sql("DELETE FROM kept RETURNING number").fetch_one(&mut connection).await.unwrap();
-    assert_eq!(row.get::<i32, _>(0), 7);
+use std::time::Duration;
+
+use dlock_core::Locker;
+use dlock_tests::{PATIENCE, postgres::Postgres};
+
+use crate::support::{LEASE, LONG_LEASE, assert_busy, assert_unavailable, lock_at_last, until_waiting};
+
+async fn locker(url: impl Into<String>, lease: Duration) -> Locker {
+    Locker::builder(url).lease(lease).wait(PATIENCE).operation_timeout(PATIENCE / 6).connect().await.unwrap()
+}
+
+/// The rows of locks, holders and waiters.
+async fn rows(server: &Postgres) -> i64 {
+    let counts = ["locks", "holders", "waiters"].map(|table| format!("(SELECT count(*) FROM dlock_{table})"));
+    server.value(&format!("SELECT {}", counts.join(" + "))).await
+}
+
+async fn connections(server: &Postgres) -> i64 {
+    server.value("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'dlock'").await
 }

@@ -2,7 +2,7 @@
 use sqlx::Row;
 use sqlx::{AssertSqlSafe, Connection, Executor};
 
-use crate::LockError;
+use crate::{LockError, backend::BoxFuture};
 
 const VERSIONS: &str =
     "CREATE TABLE IF NOT EXISTS dlock_versions (name text PRIMARY KEY, version integer NOT NULL)";
@@ -108,14 +108,20 @@ impl Tables {
         self.check(found)
     }
 
-    async fn stored_version<'c, E: Executor<'c>>(&self, connection: E) -> Result<Option<i32>, sqlx::Error>
+    /// Boxed, because the compiler cannot show that a generic `async fn` over an executor is `Send`.
+    fn stored_version<'c, E: Executor<'c> + 'c>(
+        &self,
+        connection: E,
+    ) -> BoxFuture<'c, sqlx::Result<Option<i32>>>
     where
         (i32,): for<'r> sqlx::FromRow<'r, <E::Database as sqlx::Database>::Row>,
     {
         let name = self.name.replace('\'', "''");
         let query = AssertSqlSafe(format!("SELECT version FROM dlock_versions WHERE name = '{name}'"));
-        let row = connection.fetch_optional(query).await?;
-        row.map(|row| sqlx::FromRow::from_row(&row).map(|(version,)| version)).transpose()
+        let row = connection.fetch_optional(query);
+        Box::pin(async {
+            row.await?.map(|row| sqlx::FromRow::from_row(&row).map(|(version,)| version)).transpose()
+        })
     }
 
     fn check(&self, found: Option<i32>) -> Result<(), LockError> {

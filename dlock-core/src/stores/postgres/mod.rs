@@ -1,0 +1,147 @@
+//! PostgreSQL: leases in rows, changed in batches by the functions in `sql/`.
+//!
+//! A `Locker` has up to four connections, so that no kind of work waits behind another: one to
+//! acquire and release, one to renew, one for records and inspection, and one to listen.
+
+mod batch;
+mod call;
+mod inbox;
+mod line;
+mod link;
+mod operate;
+mod records;
+mod server;
+mod target;
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::try_join};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::target::Target;
+use self::{
+    batch::{Action, LockBatches, Renewals, paused},
+    call::{Call, Columns},
+    inbox::Inbox,
+    line::{Lines, Waiter},
+    link::Link,
+    records::PostgresRecords,
+    server::Server,
+};
+use crate::{
+    LockError,
+    backend::{
+        Answer, Backend, Grant, LockInfo, Options, Owner, Page, RecordStore, Request, Settings, Shape,
+        StoreUrl,
+        batch::{Batcher, Grouping},
+        contend,
+    },
+};
+
+/// The SQL that makes the tables and functions of the PostgreSQL store, for a migration of your own.
+///
+/// It names no schema. A `Locker` runs it when they are missing, unless its option `tables` is `check`.
+pub const POSTGRES_MIGRATION: &str = concat!(
+    include_str!("sql/1_tables.sql"),
+    include_str!("sql/2_clients.sql"),
+    include_str!("sql/3_line.sql"),
+    include_str!("sql/4_locks.sql"),
+    include_str!("sql/5_records.sql"),
+    include_str!("sql/6_upkeep.sql"),
+);
+
+pub(crate) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
+    connect_to(Target::from_url(&mut url)?, url.options, settings).await
+}
+
+pub(crate) async fn connect_to(
+    target: Target,
+    options: Options,
+    settings: &Settings,
+) -> Result<Box<dyn Backend>, LockError> {
+    let server = Arc::new(Server::new(target, options, settings)?);
+    let bulk = Link::connect(&server, server.timeout).await?;
+    let [locking, renewing] = [(); 2].map(|()| Link::lazy(&server, server.patience()));
+    let inbox = Arc::new(Inbox::default());
+    let batches = LockBatches::new(server.clone(), locking.clone(), inbox.clone());
+    let records = PostgresRecords::start(&server, &bulk, &renewing);
+    let renewals = Renewals { server: server.clone(), link: renewing };
+    Ok(Box::new(Postgres {
+        lines: Lines::new(Batcher::start(batches, Grouping::InTurn), inbox.clone()),
+        renewals: Batcher::start(renewals, Grouping::InTurn),
+        _tasks: [
+            tokio::spawn(inbox.listen(server.clone(), locking.clone())),
+            tokio::spawn(operate::sweep(server.clone(), bulk.clone())),
+        ]
+        .map(AbortOnDropHandle::new),
+        records,
+        server,
+        locking,
+        bulk,
+    }))
+}
+
+struct Postgres {
+    server: Arc<Server>,
+    locking: Link,
+    /// For what may be large or slow.
+    bulk: Link,
+    lines: Arc<Lines>,
+    renewals: Batcher<Renewals>,
+    records: Arc<PostgresRecords>,
+    _tasks: [AbortOnDropHandle<()>; 2],
+}
+
+impl Backend for Postgres {
+    fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
+        Box::pin(contend(request, Waiter::new(&self.lines, request)))
+    }
+
+    fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>> {
+        Box::pin(async move { Ok(self.renewals.submit((request.clone(), lease), 1).await?.then_some(lease)) })
+    }
+
+    fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
+        Box::pin(
+            self.lines.batcher.submit((Action::Release, request.clone()), 1).map(|reply| reply.map(drop)),
+        )
+    }
+
+    fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {
+        Box::pin(self.lock_named(key))
+    }
+
+    fn health(&self) -> Answer<'_, ()> {
+        let probe = async |link: &Link| {
+            let rows = link.call(Call::fenced("dlock_health")).await?.rows;
+            rows.first().ok_or_else(LockError::no_answer)?.millis(0)?.map_or(Ok(()), |left| Err(paused(left)))
+        };
+        Box::pin(async move { try_join(probe(&self.locking), probe(&self.bulk)).await.map(drop) })
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str, cursor: Option<&'a str>, limit: usize) -> Answer<'a, Page> {
+        Box::pin(self.page(prefix, cursor, limit))
+    }
+
+    fn revoke<'a>(&'a self, key: &'a str, owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
+        let call = Call::fenced("dlock_revoke").value(self.server.key(key)).array(owners.iter().copied());
+        Box::pin(self.bulk.call(call).map(|reply| reply.map(drop)))
+    }
+
+    fn supports(&self, _: Shape) -> bool {
+        true
+    }
+
+    fn doubts(&self) -> Option<watch::Receiver<()>> {
+        self.data_losses()
+    }
+
+    fn data_losses(&self) -> Option<watch::Receiver<()>> {
+        Some(self.server.data_losses.subscribe())
+    }
+
+    fn records(&self) -> Option<Arc<dyn RecordStore>> {
+        Some(self.records.clone())
+    }
+}

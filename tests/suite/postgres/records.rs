@@ -1,0 +1,160 @@
+//! Idempotency records through crashes, promotions, late messages and large replies.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use dlock_core::{
+    Locker,
+    records::{Claim, Claimed, RecordState, Records},
+};
+use dlock_tests::{
+    eventually,
+    postgres::{Postgres, url_at},
+    proxy::{Network, Proxy, Trap},
+    soon,
+};
+use futures_util::future::join_all;
+use sqlx::Executor;
+
+use super::{LEASE, LONG_LEASE, assert_busy, failover::Pair, locker};
+
+const FINGERPRINT: [u8; 32] = [7; 32];
+
+async fn records(url: impl Into<String>, lease: Duration) -> Records {
+    Records::new(&locker(url, lease).await).unwrap()
+}
+
+/// Asks through any outage.
+async fn claim(records: &Records, key: u8) -> Claimed {
+    let ask = async {
+        loop {
+            match records.claim([key; 32], FINGERPRINT).await {
+                Ok(claimed) => return claimed,
+                Err(error) => assert_eq!(error.code(), "unavailable"),
+            }
+        }
+    };
+    soon("the claim is answered", ask).await
+}
+
+async fn run(records: &Records, key: u8) -> Claim {
+    match claim(records, key).await {
+        Claimed::New(claim) => claim,
+        Claimed::Existing(record) => panic!("the key is {:?}", record.state),
+    }
+}
+
+async fn retry(records: &Records, key: u8) -> RecordState {
+    match claim(records, key).await {
+        Claimed::New(_) => panic!("a second run"),
+        Claimed::Existing(record) => record.state,
+    }
+}
+
+#[tokio::test]
+async fn a_crash_keeps_every_record_though_commits_are_lazy() {
+    let mut server = Postgres::with("synchronous_commit = off\nwal_writer_delay = 10s").await;
+    let route = Proxy::start(server.port).await;
+    // In base64, this reply spells NULL.
+    let (runner, reply) = (records(url_at(route.port), LONG_LEASE).await, Bytes::from_static(b"5B\xCB"));
+    run(&runner, 1).await.complete(reply.clone()).await;
+    let _running = run(&runner, 2).await;
+    route.cut();
+    server.restart().await;
+
+    let newcomer = records(server.url(), LEASE).await;
+    assert_eq!(retry(&newcomer, 1).await, RecordState::Done(reply));
+    assert_eq!(retry(&newcomer, 2).await, RecordState::Running);
+    run(&records(format!("{}?prefix=other:", server.url()), LEASE).await, 1).await.free().await;
+}
+
+#[tokio::test]
+async fn records_that_the_standby_lacks_are_written_back_before_a_retry_can_run() {
+    let mut pair = Pair::start().await;
+    let route = Proxy::start(pair.primary.port).await;
+    let runner = records(url_at(route.port), LEASE * 3).await;
+    let (half_known, refused) = (run(&runner, 1).await, run(&runner, 2).await);
+    pair.fall_behind().await;
+    tokio::join!(half_known.complete("paid".into()), refused.free());
+    run(&runner, 3).await.complete("paid".into()).await;
+    let _running = run(&runner, 4).await;
+    route.cut();
+    pair.fail_over().await;
+
+    let newcomer = Records::new(&Locker::builder(pair.standby.url()).lease(LEASE).connect().await.unwrap());
+    let newcomer = newcomer.unwrap();
+    let error = newcomer.claim([3; 32], FINGERPRINT).await.unwrap_err();
+    assert!(error.to_string().contains("being written back"), "{error}");
+    route.retarget(pair.standby.port);
+    route.set(Network::Healthy);
+    eventually("the pause is over", || async { newcomer.locker().health().await.is_ok() }).await;
+    let paid = RecordState::Done("paid".into());
+    assert_eq!(
+        join_all([1, 3, 4].map(|key| retry(&newcomer, key))).await,
+        [paid.clone(), paid, RecordState::Running]
+    );
+    run(&newcomer, 2).await.free().await;
+}
+
+#[tokio::test]
+async fn a_claim_that_lands_after_its_own_undoing_leaves_the_key_free() {
+    let server = Postgres::start().await;
+    let proxy = Proxy::start(server.port).await;
+    let near = Locker::builder(url_at(proxy.port)).lease(LONG_LEASE).connect().await.unwrap();
+    let near = Records::new(&near).unwrap();
+    run(&near, 0).await.free().await;
+    proxy.trap("dlock_records(", Trap::Delay(Duration::from_secs(3600)));
+    let cut = async {
+        eventually("the claim is on its way", || async { proxy.trap_has_sprung() }).await;
+        proxy.hold_back()
+    };
+    let (outcome, late) = tokio::join!(near.claim([1; 32], FINGERPRINT), cut);
+    drop(outcome);
+    near.locker().shutdown().await;
+    late.deliver().await;
+    assert!(server.log().contains("the connection was replaced"), "nothing arrived late");
+    run(&records(server.url(), LEASE).await, 1).await.free().await;
+}
+
+#[tokio::test]
+async fn locks_and_claims_are_renewed_while_the_connection_for_records_is_stuck() {
+    let server = Postgres::start().await;
+    let (busy, other) = (records(server.url(), LEASE).await, records(server.url(), LEASE).await);
+    let (stuck, _running) = (run(&busy, 1).await, run(&busy, 2).await);
+    let guard = busy.locker().lock("a").await.unwrap();
+    stuck.complete("paid".into()).await;
+    let mut blocker = server.connect().await.unwrap();
+    blocker.execute("BEGIN; SELECT FROM dlock_claims WHERE reply IS NOT NULL FOR UPDATE").await.unwrap();
+    tokio::select! {
+        _ = retry(&busy, 1) => panic!("it was not stuck"),
+        outcome = other.locker().lock("a").wait(LEASE * 2).into_future() => assert_busy(outcome),
+    }
+    assert!(!guard.is_lost());
+    assert_eq!(retry(&other, 2).await, RecordState::Running);
+}
+
+#[tokio::test]
+async fn many_retries_of_a_large_reply_get_it_one_at_a_time() {
+    const RETRIES: usize = 12;
+    let server = Postgres::with("log_statement = all").await;
+    let (records, reply) = (records(server.url(), LONG_LEASE).await, Bytes::from(vec![9; 300_000]));
+    run(&records, 1).await.complete(reply.clone()).await;
+    let calls = || server.log().matches("FROM dlock_records(").count();
+    let before = calls();
+    let replays = join_all((0..RETRIES).map(|_| retry(&records, 1))).await;
+    assert!(replays.iter().all(|state| *state == RecordState::Done(reply.clone())));
+    assert!(calls() - before >= RETRIES, "one answer had several of them");
+}
+
+#[tokio::test]
+async fn records_and_bars_are_swept_when_their_time_is_up() {
+    let server = Postgres::start().await;
+    let lasting = records(server.url(), LEASE).await;
+    let brief = lasting.clone().retention(Duration::from_millis(1)).unwrap();
+    run(&lasting, 0).await.complete("paid".into()).await;
+    join_all((1..=255).map(async |key| run(&brief, key).await.complete("paid".into()).await)).await;
+    server.run("INSERT INTO dlock_bars SELECT gen_random_uuid(), now() FROM generate_series(1, 1000)").await;
+    let rows = "SELECT (SELECT count(*) FROM dlock_claims) + (SELECT count(*) FROM dlock_bars) = 1";
+    eventually("one row is left", || server.value(rows)).await;
+    assert_eq!(retry(&brief, 0).await, RecordState::Done("paid".into()));
+}
