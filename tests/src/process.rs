@@ -2,13 +2,13 @@
 
 use std::{
     fs::File,
-    net::TcpListener,
     ops::Range,
     process::{Child, Command},
 };
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::net::TcpSocket;
 
 /// Below the ephemeral range, so that no outgoing connection takes the port of a stopped server.
 const PORTS: Range<u16> = 12_000..32_000;
@@ -19,7 +19,7 @@ pub fn free_port() -> u16 {
     static RESERVED: Mutex<(Vec<File>, Range<u16>)> = Mutex::new((Vec::new(), 0..0));
     let (locks, ports) = &mut *RESERVED.lock();
     loop {
-        if let Some(port) = ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()) {
+        if let Some(port) = ports.find(|port| is_free(*port)) {
             return port;
         }
         let reserve = |first: u16| {
@@ -30,6 +30,13 @@ pub fn free_port() -> u16 {
         locks.push(lock);
         *ports = first..first + BLOCK;
     }
+}
+
+/// It does not listen, since a child that another thread is starting would keep the port for a moment.
+fn is_free(port: u16) -> bool {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(([127, 0, 0, 1], port).into()).is_ok()
 }
 
 /// A child that is killed when this is dropped.

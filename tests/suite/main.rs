@@ -5,6 +5,7 @@ mod checker;
 mod layers;
 mod memory;
 mod newcomer;
+mod outside;
 mod postgres;
 mod redis;
 mod service;

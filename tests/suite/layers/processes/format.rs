@@ -2,13 +2,14 @@
 
 use super::*;
 
-/// The sample's Redis key and value.
-fn sample() -> (Vec<u8>, Vec<u8>) {
-    let text = include_str!("sample-record.txt");
+const VERSION_1: &str = include_str!("sample-record.txt");
+const VERSION_2: &str = include_str!("sample-record-2.txt");
+
+/// A sample's Redis key and value.
+fn sample(text: &str) -> (Vec<u8>, Vec<u8>) {
     let bytes = |section: &str| -> Vec<u8> {
         let words = section.lines().flat_map(|line| line.split('#').next().unwrap().split_whitespace());
-        let digits: Vec<char> = words.flat_map(str::chars).collect();
-        digits.chunks(2).map(|pair| u8::from_str_radix(&String::from_iter(pair), 16).unwrap()).collect()
+        hex::decode(String::from_iter(words)).unwrap()
     };
     let (key, value) = text.split_once("# The value\n").unwrap();
     (bytes(key), bytes(value))
@@ -20,18 +21,26 @@ async fn store(fleet: &Fleet, key: &[u8], value: &[u8]) {
 }
 
 #[tokio::test]
-async fn the_stored_sample_is_replayed() {
-    let (fleet, (key, value)) = (Fleet::start(LONG_LEASE).await, sample());
-    store(&fleet, &key, &value).await;
-    let reply = fleet.b.send(order()).await;
-    assert_eq!((&*reply.verdict(), &reply.body[..], fleet.runs()), ("201 replayed", &br#"{"id":7}"#[..], 0));
-    assert_eq!(reply.headers["content-type"], "application/json");
-    assert_eq!(reply.headers["location"], "/orders/7");
+async fn the_stored_samples_are_replayed() {
+    let fleet = Fleet::start(LONG_LEASE).await;
+    for (key, value) in [VERSION_1, VERSION_2].map(sample) {
+        store(&fleet, &key, &value).await;
+        let reply = fleet.b.send(order()).await;
+        assert_eq!(
+            (&*reply.verdict(), &reply.body[..], fleet.runs()),
+            ("201 replayed", &br#"{"id":7}"#[..], 0)
+        );
+        assert_eq!(reply.headers["content-type"], "application/json");
+        assert_eq!(reply.headers["location"], "/orders/7");
+    }
+    let locker = dlock_core::Locker::connect(fleet.redis.url()).await.unwrap();
+    let origin = idempotent(&locker).list().await.unwrap().records.remove(0).origin.unwrap();
+    assert_eq!([origin.key, origin.route, origin.runner.host.clone()], ["k", "POST /orders", "web-1"]);
 }
 
 #[tokio::test]
 async fn a_corrupt_or_later_record_is_an_error_and_is_left_as_it_is() {
-    let (fleet, (key, value)) = (Fleet::start(LONG_LEASE).await, sample());
+    let (fleet, (key, value)) = (Fleet::start(LONG_LEASE).await, sample(VERSION_1));
     let with = |at: usize, byte: u8| [&value[..at], &[byte], &value[at + 1..]].concat();
     let (later_envelope, later_reply) = (with(0, b'3'), with(34, 2));
     let cut = |length: usize| value[..length].to_vec();
