@@ -23,13 +23,5 @@ shellcheck .ci/run tests/*.sh tests/bench/*.sh
 javac -Xlint:all,-path,-classfile -Werror -d target/java tests/interop/*.java \
   -cp "$(printf '/usr/share/java/%s.jar:' zookeeper curator-client curator-framework curator-recipes)"
 
-# A script is checked as the server gets it: behind the files that it builds on.
-lua() { cat "$@" | luacheck ${unused:+"$unused"} --quiet --std lua51 --read-globals redis KEYS ARGV --filename "${*: -1}" -; }
-redis=dlock-core/src/stores/redis
-for script in $redis/records/batch.lua $redis/client/restart.lua tests/src/*/*.lua; do lua "$script"; done
-for script in poll timestamp; do lua $redis/{common,revoke}.lua "$redis/$script.lua"; done
-lua $redis/queue/lone.lua $redis/common.lua $redis/queue/tokens.lua \
-  <(echo "local function slow_path()") $redis/queue/{lock,operations}.lua \
-  <(echo end) $redis/queue/batch.lua
-# It uses only part of the files that it shares with the batch script.
-unused=--no-unused lua $redis/{common,revoke}.lua $redis/queue/{tokens,lock,operate}.lua
+# Each file is a whole chunk, and reaches the server as it is.
+git ls-files -z '*.lua' | xargs -0 luacheck --quiet --std lua51 --read-globals redis KEYS ARGV --

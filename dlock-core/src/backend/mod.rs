@@ -62,7 +62,9 @@ impl Grant {
 
 /// One way of locking on one kind of store.
 ///
-/// Any future may be dropped, and any call repeated, so each must be harmless when it runs twice.
+/// Any future may be dropped, and any call repeated, so each must be harmless when it runs twice, and
+/// when it reaches the store after a later call: it must not shorten a lock, wipe a revocation, or take a
+/// lock that has been released.
 /// Report a passing failure as [`LockError::Unavailable`]: core retries those and no others.
 /// The manual's page on writing a strategy has a whole example.
 pub trait Backend: Send + Sync + 'static {
@@ -73,7 +75,7 @@ pub trait Backend: Send + Sync + 'static {
     /// [`LockError::Busy`] for a request that does not [wait](Request::waits).
     fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant>;
 
-    /// Asks the store to keep the lock for `lease` from now, if the request still owns it.
+    /// Asks the store to keep the lock for at least `lease` from now, if the request still owns it.
     ///
     /// Answers how long it will be kept, or `None` if it is gone or revoked.
     fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>>;
@@ -83,6 +85,20 @@ pub trait Backend: Send + Sync + 'static {
     /// Called from `Drop` too, so it must not block. Work that it starts before returning is
     /// ordered ahead of the caller's next request.
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()>;
+
+    /// Takes a lock again that was kept past its guard, for `lease` from now, after the store may have
+    /// [lost it](Self::data_losses). It is not held back by a pause, and draws no token.
+    ///
+    /// Answers whether the request has the lock: not if it is revoked, or another has taken it.
+    fn restore<'a>(&'a self, _request: &'a Arc<Request>, _lease: Duration) -> Answer<'a, bool> {
+        Box::pin(async { Ok(false) })
+    }
+
+    /// Leaves a kept lock to run out in the store, if that needs no release, and says whether it does.
+    /// Core then makes no more calls for this request, so whatever is in memory for it must go.
+    fn forget(&self, _request: &Request) -> bool {
+        false
+    }
 
     /// Who holds the key and how many wait, or `None` if nobody does either.
     fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>>;

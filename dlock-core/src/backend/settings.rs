@@ -21,6 +21,7 @@ pub(crate) struct Settings {
     pub(crate) max_waiters: usize,
     pub(crate) max_detached: usize,
     pub(crate) write_back_bytes: usize,
+    pub(crate) kept_lock_bytes: usize,
 }
 
 impl Default for Settings {
@@ -33,6 +34,7 @@ impl Default for Settings {
             max_waiters: 100_000,
             max_detached: 10_000,
             write_back_bytes: 64 << 20,
+            kept_lock_bytes: 32 << 20,
         }
     }
 }

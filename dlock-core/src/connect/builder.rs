@@ -122,6 +122,14 @@ impl Builder {
         self
     }
 
+    /// The memory for remembering locks that are kept for more than a lease past their guards, to write them
+    /// back if Redis loses them. Those that do not fit are left to Redis alone. 32 MiB by default, at about
+    /// 1 KB a lock.
+    pub fn kept_lock_bytes(mut self, bytes: usize) -> Self {
+        self.settings.kept_lock_bytes = bytes;
+        self
+    }
+
     /// What [`Locker::inspect`] shows for this process's locks: 256 bytes at most.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = label.into();

@@ -10,7 +10,7 @@ use tokio::{
 };
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Locker, cleanup::Cleanup};
+use super::{Locker, cleanup::Cleanup, write_back::WriteBack};
 use crate::{
     LockError,
     backend::{Grant, Request, count_failure, until},
@@ -38,12 +38,15 @@ struct State {
     phase: Phase,
     /// Until then the store is sure to keep the lock.
     kept_until: Instant,
+    /// When the last grant or renewal that counted was sent.
+    renewed: Instant,
     /// Where `max_hold` ends trust, whatever the store would do.
     limit: Option<Instant>,
     /// Once the guard is gone, when work that it left behind must stop. `None` after a plain release.
     leftovers_until: Option<Instant>,
     /// Taken by whoever ends the lease.
     cleanup: Option<Cleanup>,
+    write_back: WriteBack,
 }
 
 enum Phase {
@@ -76,9 +79,11 @@ impl Lease {
         let state = Mutex::new(State {
             phase: Phase::Guarded,
             kept_until,
+            renewed: grant.sent,
             limit,
             leftovers_until: None,
             cleanup: Some(cleanup),
+            write_back: WriteBack::new(locker.backend().data_losses()),
         });
         let lease = Arc::new(Self {
             locker: locker.clone(),
@@ -182,9 +187,18 @@ impl Lease {
     pub(crate) fn run_out(&self, keep_until: Option<Instant>) {
         let mut state = self.state.lock();
         state.leftovers_until = state.leftovers_until.or(state.trusted_until());
+        self.count_on_whole_lease(&mut state);
         let kept_until = state.kept_until;
         drop(state);
         drop(self.end(keep_until.max(Some(kept_until))));
+    }
+
+    /// A store that may lose data vouches for less of a long lease than it keeps. Once no guard trusts the
+    /// lock, that is no reason to let go of it sooner.
+    fn count_on_whole_lease(&self, state: &mut State) {
+        if state.write_back.is_possible() && Instant::now() < state.kept_until {
+            state.kept_until = state.kept_until.max(state.renewed + trusted(self.request.lease));
+        }
     }
 
     fn enter(&self, state: &mut State, phase: Phase) {
@@ -205,6 +219,7 @@ impl Lease {
         if matches!(state.phase, Phase::Guarded) && state.trusted_until().is_none() {
             let reason = if Instant::now() < state.kept_until { "max-hold" } else { "expired" };
             self.lose(state, reason);
+            self.count_on_whole_lease(state);
         }
     }
 
@@ -212,9 +227,18 @@ impl Lease {
         let mut state = self.state.lock();
         self.notice_lapse(&mut state);
         let (now, kept_until) = (Instant::now(), state.kept_until);
-        let lease = self.request.lease;
+        let (lease, may_be_missing) = (self.request.lease, state.write_back.is_due());
         match &mut state.phase {
             Phase::Guarded => Step::Renew { lease, by: state.trusted_until().unwrap_or(now) },
+            Phase::Lingering { until, unconfirmed }
+                if now < *until && (may_be_missing || kept_until <= now) =>
+            {
+                // A store that has been away for a lease must not hold up `shutdown`.
+                if unconfirmed.take_if(|_| kept_until <= now).is_some() {
+                    self.changed.notify_waiters();
+                }
+                Step::Restore(*until)
+            }
             Phase::Lingering { until, .. } if now < kept_until && kept_until < *until => {
                 Step::Renew { lease: *until - now, by: kept_until }
             }
@@ -237,7 +261,7 @@ impl Lease {
         self.notice_lapse(&mut state);
         let next = match answer.unwrap_or_else(|_| Err(LockError::no_answer())) {
             Ok(Some(kept)) => {
-                state.kept_until = sent + trusted(kept);
+                (state.renewed, state.kept_until) = (sent, sent + trusted(kept));
                 if let Phase::Lingering { until, unconfirmed } = &mut state.phase
                     && sent + lease >= *until
                 {
@@ -246,9 +270,13 @@ impl Lease {
                     self.changed.notify_waiters();
                     // No guard is left to need a margin.
                     state.kept_until = sent + kept;
+                    if lease > self.request.lease && kept >= lease && self.is_left_to_the_store(&mut state) {
+                        return None;
+                    }
                 }
                 sent + kept / 3
             }
+            Ok(None) if matches!(state.phase, Phase::Lingering { .. }) && state.write_back.is_due() => sent,
             Ok(None) => {
                 if matches!(state.phase, Phase::Guarded) {
                     self.lose(&mut state, "gone");
@@ -269,6 +297,37 @@ impl Lease {
         })
     }
 
+    /// For a lock that the store will end on time by itself, and that is remembered only to be written back.
+    fn is_left_to_the_store(&self, state: &mut State) -> bool {
+        let is_left = !state.write_back.fits(&self.locker.workload().kept_lock_bytes, &self.request.key)
+            && self.locker.backend().forget(&self.request);
+        if is_left {
+            state.cleanup.iter_mut().for_each(Cleanup::dismiss);
+        }
+        is_left
+    }
+
+    async fn restore(&self, until: Instant) -> Option<Instant> {
+        let restoring = self.locker.backend().restore(&self.request, until - Instant::now());
+        match timeout(self.request.timeout, restoring).await.unwrap_or_else(|_| Err(LockError::no_answer())) {
+            Ok(true) => {
+                let mut state = self.state.lock();
+                state.write_back.done();
+                state.kept_until = until;
+                Some(Instant::now())
+            }
+            Ok(false) => {
+                self.release_now();
+                None
+            }
+            Err(error) => {
+                count_failure("restore", &error);
+                // Seldom, since there may be many, and a new connection brings them all forward.
+                Some(until.min(Instant::now() + self.request.lease / 5))
+            }
+        }
+    }
+
     fn release_now(&self) {
         drop(self.end(None));
     }
@@ -276,6 +335,7 @@ impl Lease {
 
 enum Step {
     Renew { lease: Duration, by: Instant },
+    Restore(Instant),
     Sleep(Instant),
     Release,
 }
@@ -285,6 +345,7 @@ impl Renewable for Lease {
         Box::pin(async move {
             match self.next_step() {
                 Step::Renew { lease, by } => self.renew(lease, by).await,
+                Step::Restore(until) => self.restore(until).await,
                 Step::Sleep(until) => Some(until),
                 Step::Release => {
                     self.release_now();

@@ -12,6 +12,7 @@ mod locker;
 pub mod macro_support;
 mod nesting;
 mod operate;
+mod write_back;
 
 pub use acquire::Acquire;
 pub use guard::{Guard, Held};

@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use crate::{LockError, backend::Settings};
@@ -12,6 +13,8 @@ use crate::{LockError, backend::Settings};
 pub(crate) struct Workload {
     /// What `shutdown` waits for.
     pub(crate) tasks: TaskTracker,
+    /// What is left for remembering locks that are kept past their guards.
+    pub(crate) kept_lock_bytes: Arc<Semaphore>,
     settings: Settings,
     waiters: AtomicUsize,
     detached: AtomicUsize,
@@ -19,7 +22,14 @@ pub(crate) struct Workload {
 
 impl Workload {
     pub(crate) fn new(settings: Settings) -> Arc<Self> {
-        Arc::new(Self { tasks: TaskTracker::new(), settings, waiters: 0.into(), detached: 0.into() })
+        let kept_lock_bytes = Arc::new(Semaphore::new(settings.kept_lock_bytes.min(Semaphore::MAX_PERMITS)));
+        Arc::new(Self {
+            kept_lock_bytes,
+            tasks: TaskTracker::new(),
+            settings,
+            waiters: 0.into(),
+            detached: 0.into(),
+        })
     }
 
     pub(crate) fn admit_waiter(self: &Arc<Self>) -> Result<Counted, LockError> {

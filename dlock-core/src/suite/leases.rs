@@ -1,12 +1,15 @@
 //! How long a lock lasts.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use super::{Context, LEASE, ONE_LEASE_ON_A_BUSY_MACHINE, assert_busy, until_waiting};
-use crate::LockError;
+use super::{Context, LEASE, ONE_LEASE_ON_A_BUSY_MACHINE, PATIENCE, assert_busy, until_waiting};
+use crate::{
+    LockError,
+    backend::{Request, Shape},
+};
 
 pub(super) async fn renewal_keeps_a_lock_for_three_leases(context: Context) {
     let ((one, other), key) = (context.pair().await, context.key("a"));
@@ -72,4 +75,26 @@ pub(super) async fn run_out_keeps_the_lock_until_its_lease_ends(context: Context
     one.lock(&key).await.unwrap().run_out();
     drop(other.lock(&key).await.unwrap());
     assert!(started.elapsed() >= LEASE / 2, "it was let go early");
+}
+
+/// The calls come in the order in which a network might deliver them.
+pub(super) async fn an_older_renewal_or_grant_undoes_no_later_one(context: Context) {
+    let (locker, key) = (context.locker().await, context.key("a"));
+    let request = Request { lease: LEASE, timeout: PATIENCE, ..Request::new(&key, Shape::Exclusive) };
+    let (store, request, hour) = (locker.backend(), Arc::new(request), PATIENCE * 60);
+    let left = async || locker.inspect(&key).await.unwrap().unwrap().holders[0].lease_left;
+    store.acquire(&request).await.unwrap();
+    assert!(store.renew(&request, hour).await.unwrap().is_some());
+    let kept = left().await.map(|left| left / 2);
+    assert!(store.renew(&request, LEASE).await.unwrap().is_some());
+    assert!(left().await >= kept, "a renewal shortened the lock");
+    store.acquire(&request).await.unwrap();
+    assert!(left().await >= kept, "a repeated grant shortened the lock");
+    // A lock with no time to live is tied to a session, whose messages arrive in order.
+    if kept.is_some() {
+        store.revoke(&key, &[Some(request.owner)]).await.unwrap();
+        _ = store.acquire(&request).await;
+        assert_eq!(store.renew(&request, LEASE).await, Ok(None), "a repeated grant wiped a revocation");
+    }
+    store.release(&request).await.unwrap();
 }

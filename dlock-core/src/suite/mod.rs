@@ -44,6 +44,7 @@ const EVERY_STRATEGY: &[Case] = cases![
     leases::a_crashed_holder_is_succeeded,
     leases::hold_at_least_outlasts_the_guard_and_the_lease,
     leases::run_out_keeps_the_lock_until_its_lease_ends,
+    leases::an_older_renewal_or_grant_undoes_no_later_one,
     exclusion::a_held_key_is_busy,
     exclusion::contenders_take_turns_with_rising_tokens,
     exclusion::distinct_names_never_meet,

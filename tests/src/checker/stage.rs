@@ -174,7 +174,7 @@ impl Stage {
         // `replicated` lasts a millisecond, but an idle `Locker` writes it again at each heartbeat.
         let is_meant_to_stay = |key: &String| {
             ["token", "server", "lines", "replicated"].iter().any(|kind| key.ends_with(kind))
-                || key.contains("record:")
+                || ["record:", "epoch:"].iter().any(|kind| key.contains(kind))
         };
         keys.into_iter().filter(|key| !is_meant_to_stay(key)).collect()
     }

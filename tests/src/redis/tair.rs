@@ -1,6 +1,9 @@
 //! Tair for tests. No package ships it, so by default a stand-in plays its part: a proxy before a
-//! real Redis that turns the TairString commands into tair.lua.
+//! real Redis that turns the TairString commands, in scripts too, into tair.lua.
 
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -39,8 +42,9 @@ impl Tair {
         let (redis, port) = (Redis::with(config).await, free_port());
         let (listener, target) = (TcpListener::bind(("127.0.0.1", port)).await.unwrap(), redis.port);
         let stand_in = tokio::spawn(async move {
+            let hashes = Hashes::default();
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, target));
+                tokio::spawn(relay(client, target, hashes.clone()));
             }
         });
         Self { port, redis, stand_in: Some(AbortOnDropHandle::new(stand_in)) }
@@ -56,7 +60,33 @@ impl Tair {
     }
 }
 
-async fn relay(client: TcpStream, target: u16) -> Option<()> {
+/// The hash of each script that a client has sent, and of what the server got in its place.
+type Hashes = Arc<Mutex<HashMap<Vec<u8>, Vec<u8>>>>;
+
+fn translate(words: &mut Vec<Vec<u8>>, hashes: &Hashes) {
+    let hash = |script: &str| redis::Script::new(script).get_hash().as_bytes().to_vec();
+    let define = format!("local tair = (function() {} end)()\n", include_str!("tair.lua"));
+    match str::from_utf8(&words[0].to_ascii_uppercase()).unwrap() {
+        "EVAL" => {
+            let theirs = str::from_utf8(&words[1]).unwrap();
+            let ours = define
+                + "local function tair_call(name, key, ...) return tair(key, {name, ...}) end\n"
+                + &theirs
+                    .replace("redis.call('EXGET'", "tair_call('EXGET'")
+                    .replace("redis.call('EXSET'", "tair_call('EXSET'");
+            hashes.lock().insert(hash(theirs), hash(&ours));
+            words[1] = ours.into();
+        }
+        "EVALSHA" => words[1] = hashes.lock().get(&words[1]).unwrap_or(&words[1]).clone(),
+        command if COMMANDS.contains(&command) => {
+            words.swap(0, 1);
+            words.splice(..0, ["EVAL", &(define + "return tair(KEYS[1], ARGV)"), "1"].map(Vec::from));
+        }
+        _ => {}
+    }
+}
+
+async fn relay(client: TcpStream, target: u16, hashes: Hashes) -> Option<()> {
     let server = TcpStream::connect(("127.0.0.1", target)).await.ok()?;
     client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
     let ((from_client, mut to_client), (mut from_server, mut to_server)) =
@@ -64,10 +94,7 @@ async fn relay(client: TcpStream, target: u16) -> Option<()> {
     let mut from_client = BufReader::new(from_client);
     let requests = async {
         while let Some(mut words) = read_command(&mut from_client).await {
-            if COMMANDS.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(&words[0])) {
-                words.swap(0, 1);
-                words.splice(..0, ["EVAL", include_str!("tair.lua"), "1"].map(Vec::from));
-            }
+            translate(&mut words, &hashes);
             to_server.write_all(&redis::pack_command(&words)).await.ok()?;
         }
         // The server hangs up once it has run them all.

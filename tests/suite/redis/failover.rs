@@ -7,7 +7,7 @@ use dlock_tests::{
     eventually,
     proxy::{Network, Proxy},
     redis::{
-        Tair,
+        Redis, Tair,
         deployment::{Strategy, builder, connect},
     },
 };
@@ -160,4 +160,18 @@ async fn a_demoted_primary_is_left_for_the_new_one() {
     };
     // Without `INFO`, only the server's `READONLY` tells.
     join_all([(Strategy::Queue, "on"), (Strategy::Queue, "off"), (Strategy::Tair, "on")].map(check)).await;
+}
+
+#[tokio::test]
+async fn a_server_with_a_replica_but_no_wait_command_is_used_without_it() {
+    let primary = Redis::with("rename-command WAIT \"\"").await;
+    let _replica = Redis::replica_of(primary.port).await;
+    let is_online = || async { primary.info("slave0").await.contains("state=online") };
+    eventually("the replica is online", is_online).await;
+    let locker = connect(primary.url(), LEASE).await;
+    let guard = locker.lock("order").await.unwrap();
+    assert_busy(locker.lock("order").wait(LEASE).await);
+    guard.release().await.unwrap();
+    let strict = builder(primary.url(), LEASE).option("replicas", "1").connect().await;
+    assert!(matches!(&strict, Err(LockError::Config(reason)) if reason.contains("WAIT")), "{strict:?}");
 }

@@ -2,15 +2,20 @@
 
 mod bad_input;
 mod behaviour;
+mod crowds;
 mod elections;
 mod failover;
 mod interop;
+mod kept;
+mod late;
 mod network;
+mod pauses;
 mod queue;
 mod record_faults;
 mod record_write_back;
 mod records;
 mod redlock;
+mod release;
 mod resharding;
 mod restart;
 mod storage;

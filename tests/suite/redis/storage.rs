@@ -84,9 +84,7 @@ async fn a_full_server_still_renews(deployment: Deployment) {
     }
     assert_unavailable(locker.try_lock("another").await);
     assert!(matches!(locker.health().await, Err(LockError::Unavailable { .. })));
-    let lost = tokio::time::timeout(LEASE * 2, guard.lost()).await.is_ok();
-    // TairString refuses every write at its limit.
-    assert_eq!(lost, deployment.strategy == Strategy::Tair);
+    assert!(tokio::time::timeout(LEASE * 2, guard.lost()).await.is_err());
     assert!(!reader.is_ok_and(|reader| reader.is_lost()));
     if let Some((Claimed::New(claim), records)) = claim {
         claim.complete("paid".into()).await;

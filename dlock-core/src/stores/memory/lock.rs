@@ -58,7 +58,8 @@ impl Lock {
     /// Makes the request a holder if its turn has come, and else gives a waiting one its place.
     pub(super) fn enter(&mut self, request: &Arc<Request>, wake: &Arc<Notify>) -> Result<bool, LockError> {
         let owner = request.owner;
-        if self.renew(owner, request.lease) {
+        if self.holders.contains_key(&owner) {
+            self.extend(owner, request.lease);
             return Ok(true);
         }
         let has_room = match (self.shape, request.shape) {
@@ -95,13 +96,22 @@ impl Lock {
     }
 
     pub(super) fn renew(&mut self, owner: Owner, lease: Duration) -> bool {
-        let Some(holding) = self.holders.get_mut(&owner).filter(|holding| !holding.revoked) else {
-            return false;
-        };
+        let is_live = self.holders.get(&owner).is_some_and(|holding| !holding.revoked);
+        if is_live {
+            self.extend(owner, lease);
+        }
+        is_live
+    }
+
+    fn extend(&mut self, owner: Owner, lease: Duration) {
+        self.change_expiry(owner, |holding| holding.expires.max(Instant::now() + lease));
+    }
+
+    fn change_expiry(&mut self, owner: Owner, change: impl FnOnce(&Holding) -> Instant) {
+        let Some(holding) = self.holders.get_mut(&owner) else { return };
         self.expiries.remove(&(holding.expires, owner));
-        holding.expires = Instant::now() + lease;
+        holding.expires = change(holding);
         self.expiries.insert((holding.expires, owner));
-        true
     }
 
     pub(super) fn leave(&mut self, owner: Owner) {
@@ -118,9 +128,7 @@ impl Lock {
     }
 
     pub(super) fn revoke(&mut self, owner: Owner) {
-        let Some(holding) = self.holders.get(&owner) else { return };
-        let left = holding.expires.saturating_duration_since(Instant::now());
-        self.renew(owner, left.min(holding.request.lease));
+        self.change_expiry(owner, |holding| holding.expires.min(Instant::now() + holding.request.lease));
         self.holders.entry(owner).and_modify(|holding| holding.revoked = true);
     }
 

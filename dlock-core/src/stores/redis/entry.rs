@@ -18,7 +18,7 @@ pub(super) fn write(text: &mut Vec<u8>, owner: impl Display, request: &Request, 
 }
 
 /// The entry of a strategy that has no inbox.
-pub(crate) fn plain(owner: impl Display, request: &Request) -> Vec<u8> {
+pub(super) fn plain(owner: impl Display, request: &Request) -> Vec<u8> {
     let mut text = Vec::with_capacity(96);
     write(&mut text, owner, request, "");
     text
@@ -35,9 +35,9 @@ pub(super) fn parse(entry: &str) -> Option<(Owner, Shape, Identity)> {
     Some((owner, shape, Identity::parse(fields.nth(2)?)?))
 }
 
-/// The lease in milliseconds that a value's holder asked for.
-pub(crate) fn lease(value: &[u8]) -> Option<u64> {
-    str::from_utf8(value).ok()?.split('|').nth(3)?.parse().ok()
+/// `None` for another client's value.
+pub(super) fn owner(value: &[u8]) -> Option<Owner> {
+    holder(value, 0, 0).1.owner
 }
 
 /// `ttl` is in milliseconds, and negative for none. Another client's value gives a nameless holder.
@@ -56,7 +56,7 @@ fn holder(value: &[u8], ttl: i64, now_millis: u64) -> (Shape, Holder) {
 /// each holder's value and time to live.
 pub(super) type Inspection = (u64, Option<usize>, Vec<(Vec<u8>, i64)>);
 
-pub(crate) fn describe(key: &str, (now, waiters, values): Inspection) -> Option<LockInfo> {
+pub(super) fn describe(key: &str, (now, waiters, values): Inspection) -> Option<LockInfo> {
     let (shapes, holders): (Vec<_>, Vec<_>) =
         values.iter().map(|(value, ttl)| holder(value, *ttl, now)).unzip();
     let shape = shapes.first().copied().unwrap_or(Shape::Exclusive);

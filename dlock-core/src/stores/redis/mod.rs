@@ -1,19 +1,21 @@
 //! Redis, alone, under Sentinel or as a cluster, and Redlock over several servers.
 
 pub(super) mod client;
-pub(super) mod entry;
+mod entry;
 pub(super) mod keys;
-mod poll;
+pub(super) mod poll;
 mod queue;
-pub(super) mod records;
+mod records;
 mod redlock;
-pub(super) mod scan;
-mod timestamp;
+mod scan;
 mod vote;
 
 use std::{sync::Arc, time::Duration};
 
-use self::client::{Client, Config, Dialer};
+use self::{
+    client::{Client, Config, Dialer},
+    poll::{Polling, ScriptTokens},
+};
 use super::tair;
 use crate::{
     LockError,
@@ -41,8 +43,10 @@ impl Strategy {
     fn on(self, client: Client) -> Box<dyn Backend> {
         match self {
             Self::Queue => Box::new(queue::Queue::new(client)),
-            Self::Poll(backoff) => Box::new(poll::Polling::new(client, &poll::RECIPE, backoff)),
-            Self::Timestamp(backoff) => Box::new(poll::Polling::new(client, &timestamp::RECIPE, backoff)),
+            Self::Poll(backoff) => Box::new(Polling::new(client, &poll::PLAIN, ScriptTokens, backoff)),
+            Self::Timestamp(backoff) => {
+                Box::new(Polling::new(client, &poll::TIMESTAMP, ScriptTokens, backoff))
+            }
         }
     }
 }
@@ -68,7 +72,7 @@ pub(crate) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Bo
         let (address, backoff) = (only_address(&url)?, url.options.backoff(BACKOFF)?);
         url.options.finish()?;
         let client = Client::single(Arc::new(config), Some(address)).await?;
-        return Ok(Box::new(tair::Versioned::connect(client, backoff).await?));
+        return tair::connect(client, backoff).await;
     }
     let strategy = Strategy::from_options(&mut url.options)?;
     let client = match topology {

@@ -2,14 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::join_all};
+use futures_util::{FutureExt, TryFutureExt, future::join_all};
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
 
 use super::{
     client::{Client, Config},
     entry,
-    poll::RECIPE,
+    poll::PLAIN,
     scan::{self, Scan},
     vote::{Votes, vote},
 };
@@ -26,7 +26,19 @@ pub(super) struct Redlock {
     backoff: Backoff,
     /// The attempt that won, for each held lock. Each attempt has a value of its own, so that the
     /// late release of a failed one cannot take a vote from the next.
-    winners: Mutex<HashMap<Owner, String>>,
+    winners: Mutex<HashMap<Owner, u64>>,
+}
+
+/// The member's token, which is at least `floor`, or `None` if it has given the lock to another.
+async fn ask_for_vote(
+    member: &Client,
+    request: &Request,
+    entry: &[u8],
+    floor: u64,
+) -> Result<Option<u64>, LockError> {
+    let Some(reply) = PLAIN.acquire(member, request, entry, Some(floor)).await? else { return Ok(None) };
+    reply.confirm_grant().await?;
+    reply.read().map(Some)
 }
 
 impl Redlock {
@@ -45,24 +57,22 @@ impl Redlock {
         })
     }
 
-    async fn attempt(&self, request: &Request, number: u64) -> Result<Option<Grant>, LockError> {
+    async fn attempt(&self, request: &Arc<Request>, number: u64) -> Result<Option<Grant>, LockError> {
         let sent = Instant::now();
         let owner = format!("{}.{number}", request.owner);
         let (entry, ours) = (entry::plain(&owner, request), owner + "|");
         let ask = |floor| {
             let entry = &entry;
-            let asks = self.members.iter().map(move |member| RECIPE.acquire(member, request, entry, floor));
+            let asks = self.members.iter().map(move |member| ask_for_vote(member, request, entry, floor));
             vote(asks, Some(STRAGGLER_GRACE))
         };
-        let mut votes = ask(0).await;
-        if let Some(token) =
-            votes.yes.iter().map(|(_, grant)| grant.token).max().filter(|_| votes.is_carried())
-        {
+        let mut votes = ask(self.members[0].token_floor()).await;
+        if let Some(token) = votes.yes.iter().map(|(_, token)| *token).max().filter(|_| votes.is_carried()) {
             // Once a majority's counters have reached the token, every later majority starts above it.
             votes = ask(token).await;
             if votes.is_carried() {
-                self.winners.lock().insert(request.owner, ours);
-                return Ok(Some(Grant { token, sent, lease: request.lease }));
+                self.winners.lock().insert(request.owner, number);
+                return Ok(Some(self.members[0].grant(request, token, sent)));
             }
         }
         let mut releases = self.release_everywhere(request, &ours, true);
@@ -72,27 +82,32 @@ impl Redlock {
         if votes.is_quorate() { Ok(None) } else { Err(votes.failure()) }
     }
 
+    /// The owner as the members have it, while the request holds its lock.
+    fn winner(&self, request: &Request) -> Option<String> {
+        self.winners.lock().get(&request.owner).map(|attempt| format!("{}.{attempt}", request.owner))
+    }
+
     /// In tasks, so that a slow member is released too though nobody waits for it.
     fn release_everywhere(
         &self,
-        request: &Request,
+        request: &Arc<Request>,
         ours: &str,
         insist: bool,
     ) -> Vec<JoinHandle<Result<(), LockError>>> {
         let release = |member: &Client| {
-            let (member, name, ours) = (member.clone(), request.key.clone(), ours.to_owned());
+            let (member, request, ours) = (member.clone(), request.clone(), ours.to_owned());
             // Core retries a release that misses the majority, but not the undoing of an attempt.
             let patience = if insist || member.is_connected() { request.timeout } else { Duration::ZERO };
-            tokio::spawn(
-                async move { retry("release", patience, || RECIPE.release(&member, &name, &ours)).await },
-            )
+            tokio::spawn(async move {
+                retry("release", patience, || PLAIN.release(&member, &request, &ours)).await
+            })
         };
         self.members.iter().map(release).collect()
     }
 
     /// The lock as a majority has it, and the first member that does.
     async fn find(&self, key: &str) -> Result<Option<(usize, LockInfo)>, LockError> {
-        let ask = |member| until(Some(Instant::now() + STRAGGLER_GRACE * 10), RECIPE.inspect(member, key));
+        let ask = |member| until(Some(Instant::now() + STRAGGLER_GRACE * 10), PLAIN.inspect(member, key));
         let answers = join_all(self.members.iter().map(ask)).await;
         let answers = answers.into_iter().map(|answer| answer.unwrap_or_else(|| Err(LockError::no_answer())));
         let (views, errors): (Vec<_>, Vec<_>) = answers.enumerate().partition(|(_, answer)| answer.is_ok());
@@ -121,16 +136,35 @@ impl Backend for Redlock {
 
     fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>> {
         Box::pin(async move {
-            let Some(ours) = self.winners.lock().get(&request.owner).cloned() else { return Ok(None) };
-            let asks =
-                self.members.iter().map(|member| RECIPE.renew(member, &request.key, ours.clone(), lease));
+            let Some(ours) = self.winner(request).map(|owner| owner + "|") else { return Ok(None) };
+            let asks = self.members.iter().map(|member| PLAIN.renew(member, request, ours.clone(), lease));
             let votes = vote(asks, None).await;
-            if votes.is_defeated() { Ok(None) } else { votes.carried().map(|()| Some(lease)) }
+            let shortest = votes.yes.iter().map(|(_, kept)| *kept).min();
+            if votes.is_defeated() { Ok(None) } else { votes.carried().map(|()| shortest) }
         })
+    }
+
+    fn restore<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, bool> {
+        Box::pin(async move {
+            let Some(entry) = self.winner(request).map(|owner| entry::plain(owner, request)) else {
+                return Ok(false);
+            };
+            let ask = |member| {
+                PLAIN.restore(member, request, &entry, lease).map_ok(|is_back| is_back.then_some(()))
+            };
+            let votes = vote(self.members.iter().map(ask), None).await;
+            if votes.is_defeated() { Ok(false) } else { votes.carried().map(|()| true) }
+        })
+    }
+
+    fn forget(&self, request: &Request) -> bool {
+        self.winners.lock().remove(&request.owner);
+        true
     }
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
         self.winners.lock().remove(&request.owner);
+        self.members[0].end_holding(request.owner);
         let releases = self.release_everywhere(request, &request.owner.to_string(), false);
         let asks =
             releases.into_iter().map(|task| async { task.await.map_err(LockError::unavailable)?.map(Some) });
@@ -166,7 +200,7 @@ impl Backend for Redlock {
 
     fn revoke<'a>(&'a self, key: &'a str, owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
         let asks =
-            self.members.iter().map(|member| RECIPE.revoke(member, key, owners).map(|done| done.map(Some)));
+            self.members.iter().map(|member| PLAIN.revoke(member, key, owners).map(|done| done.map(Some)));
         Box::pin(vote(asks, None).map(Votes::carried))
     }
 

@@ -1,8 +1,12 @@
-use std::{sync::atomic::AtomicU64, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{super::keys::Keys, Dialer};
+use super::{super::keys::Keys, Dialer, Epoch, long_lease::Holders};
 use crate::{
     LockError,
     backend::{Options, Settings},
@@ -23,6 +27,10 @@ pub(crate) struct Config {
     pub(super) replicas: Option<usize>,
     pub(crate) doubts: watch::Sender<()>,
     pub(super) data_losses: watch::Sender<()>,
+    /// Tells this `Locker` from the others in the store.
+    pub(super) id: String,
+    pub(super) holders: Mutex<Holders>,
+    pub(super) epoch: Arc<Epoch>,
     pub(crate) last_token: AtomicU64,
 }
 
@@ -33,6 +41,7 @@ impl Config {
         settings: &Settings,
         clustered: bool,
     ) -> Result<Self, LockError> {
+        let id = format!("{:016x}", rand::random::<u64>());
         Ok(Self {
             dialer,
             keys: Keys::new(options.prefix(), clustered)?,
@@ -44,6 +53,9 @@ impl Config {
             replicas: options.parsed::<u8>("replicas", "a count from 0 to 255")?.map(Into::into),
             doubts: watch::Sender::new(()),
             data_losses: watch::Sender::new(()),
+            epoch: Arc::new(Epoch::new(id.clone())),
+            id,
+            holders: Mutex::default(),
             last_token: AtomicU64::new(0),
         })
     }

@@ -56,7 +56,7 @@ impl Dialer {
             self.client(address)?.get_multiplexed_async_connection_with_config(&settings).await
         };
         let connection = self.within(config, &name, open).await?;
-        Ok(Link::new(connection, name, config.patience()))
+        Ok(Link::new(connection, name, config))
     }
 
     pub(crate) async fn subscribe(

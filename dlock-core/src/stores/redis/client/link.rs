@@ -12,7 +12,10 @@ use redis::{Cmd, Pipeline, RedisResult, ServerError, Value, aio::MultiplexedConn
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::reply::{broken, refusal};
+use super::{
+    Config, Epoch,
+    reply::{broken, code, refusal},
+};
 use crate::LockError;
 
 /// Silence is counted in several sleeps, so that a stall of our own runtime is not blamed on the server.
@@ -27,12 +30,22 @@ pub(crate) struct Link {
     _watchdog: AbortOnDropHandle<()>,
 }
 
-#[derive(Default)]
 struct Liveness {
     /// A slow reply behind a long backlog is not silence, so any reply on the connection counts.
     has_heard: AtomicBool,
     fell_silent: AtomicBool,
     closed: CancellationToken,
+    epoch: Arc<Epoch>,
+}
+
+impl Liveness {
+    /// In this order, so that nothing with the new epoch is sent here.
+    fn close(&self) {
+        if !self.closed.is_cancelled() {
+            self.closed.cancel();
+            self.epoch.advance();
+        }
+    }
 }
 
 /// One task for each link spares every command a timer.
@@ -44,18 +57,20 @@ async fn close_when_silent(liveness: Arc<Liveness>, callers: Weak<()>, patience:
         silent_laps = if is_well { 0 } else { silent_laps + 1 };
     }
     liveness.fell_silent.store(true, Relaxed);
-    liveness.closed.cancel();
+    liveness.close();
 }
 
 impl Link {
-    pub(super) fn new(connection: MultiplexedConnection, name: String, patience: Duration) -> Self {
-        let (liveness, callers) = (Arc::<Liveness>::default(), Arc::new(()));
+    pub(super) fn new(connection: MultiplexedConnection, name: String, config: &Config) -> Self {
+        let (has_heard, fell_silent, closed) = Default::default();
+        let liveness = Arc::new(Liveness { has_heard, fell_silent, closed, epoch: config.epoch.clone() });
+        let (callers, patience) = (Arc::new(()), config.patience());
         let watchdog = tokio::spawn(close_when_silent(liveness.clone(), Arc::downgrade(&callers), patience));
         Self { connection, name, liveness, callers, _watchdog: AbortOnDropHandle::new(watchdog) }
     }
 
     pub(crate) fn close(&self) {
-        self.liveness.closed.cancel();
+        self.liveness.close();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -87,7 +102,7 @@ impl Link {
     }
 
     pub(super) fn refused(&self, error: &ServerError) -> LockError {
-        if error.code() == "READONLY" {
+        if code(error) == "READONLY" {
             self.close();
         }
         refusal(error)

@@ -7,7 +7,9 @@
 mod cluster;
 mod config;
 mod dial;
+mod epoch;
 mod link;
+mod long_lease;
 mod node;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod peer;
@@ -32,6 +34,7 @@ use tokio::{sync::watch, time::Instant};
 pub(crate) use self::{
     config::Config,
     dial::Dialer,
+    epoch::Epoch,
     node::Node,
     reply::{Reply, read},
     script::Script,
@@ -103,6 +106,10 @@ impl Client {
         &self.config.keys
     }
 
+    pub(crate) fn epoch(&self) -> &Epoch {
+        &self.config.epoch
+    }
+
     pub(crate) fn doubts(&self) -> watch::Receiver<()> {
         self.config.doubts.subscribe()
     }
@@ -142,17 +149,10 @@ impl Client {
         self.config.last_token.load(Relaxed) + 1
     }
 
-    /// Turns the server's yes into a grant, once that is safe.
-    pub(crate) async fn grant(
-        &self,
-        reply: &Reply,
-        token: u64,
-        request: &Request,
-    ) -> Result<Grant, LockError> {
-        reply.session.may_grant()?;
-        reply.session.replicated().await?;
+    /// For a yes that counts, and was asked for at `sent`.
+    pub(crate) fn grant(&self, request: &Request, token: u64, sent: Instant) -> Grant {
         self.config.last_token.fetch_max(token, Relaxed);
-        Ok(Grant { token, sent: reply.sent, lease: request.lease })
+        Grant { token, sent, lease: self.begin_holding(request) }
     }
 
     pub(crate) async fn health(&self) -> Result<(), LockError> {

@@ -77,7 +77,11 @@ pub(crate) struct Node {
 impl Node {
     pub(super) fn start(config: &Arc<Config>, locator: Arc<dyn Locator>, past: Past) -> Arc<Self> {
         let (publisher, state) = watch::channel(None);
-        let trust = Arc::new(Trust { quiet_until: None.into(), replicas: Replicas::new(config).into() });
+        let trust = Arc::new(Trust {
+            quiet_until: None.into(),
+            replicas: Replicas::new(config).into(),
+            announcement: Default::default(),
+        });
         let keeper = Keeper { config: config.clone(), locator: locator.clone(), past, trust, publisher };
         Arc::new(Self { state, locator, _keeper: AbortOnDropHandle::new(tokio::spawn(keeper.run())) })
     }
@@ -125,6 +129,7 @@ impl Keeper {
         let place = locator.locate().await?;
         let link = config.dialer.link(&config, place.address.as_ref()).await?;
         let run_id = self.check(&link, &place).await?;
+        replicas::try_waiting(&config, &link, &self.trust).await?;
         let (session, requests) = Session::new(link, place.address.clone(), run_id, self.trust.clone());
         self.publisher.send_replace(Some(Ok(session.clone())));
         config.doubts.send_replace(());
@@ -163,7 +168,8 @@ impl Keeper {
             return link.ask(&redis::cmd("PING")).await.map(|_| None);
         }
         let server = Server::examine(&self.config, link).await?;
-        let verdict = self.past.meet(&self.config, link, &server, place.home_slot).await?;
+        let verdict =
+            self.past.meet(&self.config, link, &server, place.home_slot, &self.trust.announcement).await?;
         self.trust.replicas.lock().observe(&self.config, &server, place, verdict.is_new_server);
         let mut quiet_until = self.trust.quiet_until.lock();
         *quiet_until = Some(verdict.quiet_until).max(*quiet_until).filter(|until| *until > Instant::now());

@@ -1,6 +1,6 @@
 //! What a server answers, as values and as errors.
 
-use std::{iter::repeat, sync::Arc, time::Duration};
+use std::{iter::repeat, sync::Arc};
 
 use redis::{FromRedisValue, RedisError, ServerError, Value};
 use tokio::time::Instant;
@@ -29,17 +29,33 @@ impl Reply {
         values.take(count).map(|value| Self { value, sent, session: session.clone() }).collect()
     }
 
-    /// Reads a yes or no to a renewal. A yes counts once the replicas have it.
-    pub(crate) async fn renewal(&self, lease: Duration) -> Result<Option<Duration>, LockError> {
-        if self.read()? { self.session.replicated().await.map(|()| Some(lease)) } else { Ok(None) }
+    /// Reads a yes or no. A yes counts once the replicas have it.
+    pub(crate) async fn replicated_yes(&self) -> Result<bool, LockError> {
+        if self.read()? { self.session.replicated().await.map(|()| true) } else { Ok(false) }
     }
+
+    /// Resolves once the lock that this reply gave may be used.
+    pub(crate) async fn confirm_grant(&self) -> Result<(), LockError> {
+        self.session.may_grant()?;
+        self.session.replicated().await
+    }
+}
+
+/// Redis 6.2 reports a command that failed in a script as `ERR`, with its own code inside the text.
+pub(super) fn code(error: &ServerError) -> &str {
+    let wrapped = error.details().filter(|details| details.contains("user_script")).unwrap_or_default();
+    let is_inside = |code: &&str| wrapped.split([' ', '-']).any(|word| word == *code);
+    ["OOM", "READONLY", "MISCONF", "NOREPLICAS", "WRONGTYPE"]
+        .into_iter()
+        .find(is_inside)
+        .unwrap_or(error.code())
 }
 
 /// Sorts a server's error into those that pass and those that do not.
 pub(super) fn refusal(error: &ServerError) -> LockError {
     let details = error.details().unwrap_or_default();
     let reason = format!("{} {details}", error.code());
-    match error.code() {
+    match code(error) {
         "NOAUTH" => LockError::config("the server wants a password, and the URL has none"),
         "NOPERM" | "WRONGPASS" => LockError::config(reason),
         "ERR" if details.contains("can't run this command") || details.contains("ACL failure") => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::Value;
 use tokio::time::Instant;
 
-use super::{Config, Script, link::Link, millis, read, server::Server};
+use super::{Config, Script, link::Link, long_lease::Announcement, millis, read, server::Server};
 use crate::LockError;
 
 static SCRIPT: Script = Script::new(include_str!("restart.lua"));
@@ -48,13 +48,14 @@ impl Past {
         link: &Link,
         server: &Server,
         slot: Option<u16>,
+        announcement: &Announcement,
     ) -> Result<Verdict, LockError> {
         // A promotion's time is not known, so it counts as now.
         let mut age = if server.promoted_from.is_some() { Duration::ZERO } else { server.uptime };
         let mut predecessor_heard = None;
         let (is_new_server, owed, mut longest_lease) = match self {
-            Self::Nothing | Self::NothingYet => (true, Duration::ZERO, config.lease),
-            Self::Unknown => (true, config.lease, config.lease),
+            Self::Nothing | Self::NothingYet => (true, Duration::ZERO, config.short_lease()),
+            Self::Unknown => (true, config.short_lease(), config.short_lease()),
             Self::Known { run_id, promoted_from, heard, longest_lease } => {
                 let promoted_again = server.promoted_from.is_some() && server.promoted_from != *promoted_from;
                 let is_new = *run_id != server.run_id || promoted_again;
@@ -69,15 +70,25 @@ impl Past {
         let identity = format!("{}:{}", server.run_id, server.promoted_from.as_deref().unwrap_or_default());
         let beacon = config.keys.helper(slot, "server", "");
         let mut pause = owed.saturating_sub(age);
+        let (span, holds) = config.holders.lock().span();
+        if holds {
+            announcement.sending(&beacon, span, is_new_server);
+        }
+        let long_lease = if holds { config.lease } else { Duration::ZERO };
         for with_source in [false, true] {
             let mut command = SCRIPT.start(with_source);
-            command.arg(1).arg(&beacon).arg(&identity).arg(&[age, config.lease, owed].map(millis));
+            command.arg(1).arg(&beacon).arg(&identity).arg(!is_new_server);
+            command.arg(&[age, owed, config.short_lease()].map(millis));
+            command.arg(&config.id).arg(span).arg(millis(long_lease));
             match link.send(None, command).await? {
                 Value::ServerError(error) if error.code() == "NOSCRIPT" => continue,
-                // With its slot on the move or the memory full, held locks must still be renewed.
-                Value::ServerError(error) if matches!(error.code(), "MOVED" | "ASK" | "OOM") => {}
+                // With its slot on the move, held locks must still be renewed.
+                Value::ServerError(error) if matches!(error.code(), "MOVED" | "ASK") => {
+                    announcement.answered(false)
+                }
                 Value::ServerError(error) => return Err(link.refused(&error)),
                 value => {
+                    announcement.answered(true);
                     let [quiet, longest, beacon_age] = read::<[u64; 3]>(&value)?.map(Duration::from_millis);
                     // A beacon from before the old server was last heard knows nothing of this change.
                     let is_outdated = predecessor_heard.is_some_and(|heard| beacon_age > heard.elapsed());

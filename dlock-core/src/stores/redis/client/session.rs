@@ -12,7 +12,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{link::Link, replicas::Replicas};
+use super::{link::Link, long_lease::Announcement, replicas::Replicas};
 use crate::{LockError, backend::Address};
 
 pub(super) type Acknowledgement = oneshot::Sender<Result<(), LockError>>;
@@ -33,6 +33,7 @@ pub(super) struct Trust {
     /// `None` once it is known to be past, which spares each grant a look at the clock.
     pub(super) quiet_until: Mutex<Option<Instant>>,
     pub(super) replicas: Mutex<Replicas>,
+    pub(super) announcement: Announcement,
 }
 
 impl Session {

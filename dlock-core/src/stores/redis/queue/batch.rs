@@ -16,17 +16,7 @@ use crate::{
     },
 };
 
-/// Lua makes a script's functions anew on each run, so those of the slow path wait until they are needed.
-static SCRIPT: Script = Script::new(concat!(
-    include_str!("lone.lua"),
-    include_str!("../common.lua"),
-    include_str!("tokens.lua"),
-    "local function slow_path()\n",
-    include_str!("lock.lua"),
-    include_str!("operations.lua"),
-    "end\n",
-    include_str!("batch.lua"),
-));
+static SCRIPT: Script = Script::new(include_str!("batch.lua"));
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
@@ -36,6 +26,7 @@ pub(super) enum Action {
     PassOn,
     Acquire,
     Check,
+    Restore(Duration),
 }
 
 pub(super) struct Operation(pub(super) Action, pub(super) Arc<Request>);
@@ -46,7 +37,7 @@ impl Operation {
         match self.0 {
             Action::Renew(_) => 0,
             Action::Release | Action::PassOn => 1,
-            Action::Acquire | Action::Check => 2,
+            Action::Acquire | Action::Check | Action::Restore(_) => 2,
         }
     }
 
@@ -55,6 +46,7 @@ impl Operation {
             (Action::Renew(_), ..) => b'n',
             (Action::Release | Action::PassOn, ..) => b'r',
             (Action::Check, ..) => b'c',
+            (Action::Restore(_), ..) => b'k',
             (Action::Acquire, Shape::Exclusive, false) => b't',
             (Action::Acquire, Shape::Exclusive, true) => b'w',
             (Action::Acquire, _, false) => b'T',
@@ -101,19 +93,24 @@ impl LockBatches {
             write(text);
             command.arg(text.as_slice());
         };
-        let more_keys = super::declared_keys(keys, &first.key);
-        command.arg(2 + batch.len() + more_keys.len());
-        argument(command, &|text| keys.write_helper(text, slot, "token", ""));
+        let more_keys = if slot.is_some() { super::line_keys(keys, &first.key).into() } else { Vec::new() };
+        command.arg(3 + batch.len() + more_keys.len());
         argument(command, &|text| keys.write_helper(text, slot, "lines", ""));
+        argument(command, &|text| self.client.epoch().write_key(text, keys, slot));
+        argument(command, &|text| keys.write_helper(text, slot, "token", ""));
         for Operation(_, request) in operations() {
             argument(command, &|text| keys.write_lock(text, &request.key));
         }
         command.arg(more_keys);
         argument(command, &|text| text.extend(operations().map(Operation::letter)));
         command.arg(millis(self.client.config().lease)).arg(self.client.token_floor());
+        let epoch = self.client.epoch().current();
+        let is_overtaking =
+            |Operation(_, request): &Operation| self.client.epoch().may_be_overtaking(request.started, epoch);
+        command.arg(epoch).arg(epoch > 0 && operations().any(is_overtaking));
         for (index, Operation(action, request)) in operations().enumerate() {
             argument(command, &|text| {
-                if let Action::Renew(lease) = action {
+                if let Action::Renew(lease) | Action::Restore(lease) = action {
                     _ = write!(text, "{} ", millis(*lease));
                 }
                 // Most entries differ from the first one only in their owner.

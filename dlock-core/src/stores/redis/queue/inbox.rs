@@ -1,6 +1,7 @@
 //! The connection on which this process hears of hand-overs and revocations.
 //!
 //! A message is `revoked`, or `<token> <length of entry> <entry><key>`. None has to arrive.
+//! The token 0 tells the head of a long line to ask again, which lets the next of them in.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -103,7 +104,7 @@ impl Inbox<'_> {
             return config.doubts.send_replace(());
         };
         if !self.lines.offer(owner, Offer { token, session: self.session.id }) {
-            // Its request was held up on a dead connection, and joined the line after its release.
+            // Its release has not reached the server, or was given up.
             let (key, identity, started) = (key.to_owned(), Arc::new(identity), Instant::now());
             let (lease, timeout) = (config.lease, config.timeout);
             let orphan = Request { key, owner, shape, lease, identity, started, deadline: None, timeout };

@@ -54,6 +54,7 @@ impl Position {
 /// A message that the lock has been handed over.
 #[derive(Clone, Copy)]
 pub(super) struct Offer {
+    /// Zero for a waiter that is only to ask again.
     pub(super) token: u64,
     /// The session with the server that sent it.
     pub(super) session: u64,
@@ -118,6 +119,16 @@ impl Lines {
     pub(super) fn unseat(&self, owner: Owner) -> bool {
         let seat = self.seats.lock().remove(&owner);
         seat.is_some_and(|seat| seat.has_waited.load(Relaxed))
+    }
+
+    /// One that has stood in line keeps its seat, or a slow message for it would be taken for an orphan's.
+    pub(super) fn unseat_unless_it_waited(&self, owner: Owner) -> bool {
+        let mut seats = self.seats.lock();
+        let has_waited = seats.get(&owner).is_some_and(|seat| seat.has_waited.load(Relaxed));
+        if !has_waited {
+            seats.remove(&owner);
+        }
+        !has_waited
     }
 
     /// False if the owner has been released.

@@ -4,12 +4,11 @@
 mod batch;
 mod inbox;
 mod line;
+mod operate;
 mod waiter;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
-use redis::{Cmd, ToRedisArgs};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,29 +18,17 @@ use self::{
     waiter::Waiter,
 };
 use super::{
-    client::{Client, Dialer, Reply, Script},
-    entry,
+    client::{Client, Dialer},
     keys::Keys,
     poll,
     records::RedisRecords,
     scan,
 };
-use crate::{
-    LockError,
-    backend::{
-        Answer, Backend, Grant, LockInfo, Owner, Page, RecordStore, Request, Shape,
-        batch::{Batcher, Grouping},
-        contend,
-    },
+use crate::backend::{
+    Answer, Backend, Grant, LockInfo, Owner, Page, RecordStore, Request, Shape,
+    batch::{Batcher, Grouping},
+    contend,
 };
-
-static OPERATE: Script = Script::new(concat!(
-    include_str!("../common.lua"),
-    include_str!("../revoke.lua"),
-    include_str!("tokens.lua"),
-    include_str!("lock.lua"),
-    include_str!("operate.lua")
-));
 
 pub(super) struct Queue {
     lines: Arc<Lines>,
@@ -51,10 +38,9 @@ pub(super) struct Queue {
 
 /// The helper keys that the scripts derive from a lock's key. A cluster must be told of them, so
 /// that it holds a script back while only some have moved to another node.
-fn declared_keys(keys: &Keys, name: &str) -> Vec<Vec<u8>> {
-    let Some(slot) = keys.cluster_slot(name) else { return Vec::new() };
-    let line = [keys.helper(Some(slot), "line:", ""), keys.lock(name)].concat();
-    [&b""[..], b"\xFFpresent", b"\xFFholders", b"\xFFsince"].map(|suffix| [&line, suffix].concat()).into()
+fn line_keys(keys: &Keys, name: &str) -> [Vec<u8>; 4] {
+    let line = [keys.helper(keys.cluster_slot(name), "line:", ""), keys.lock(name)].concat();
+    [&b""[..], b"\xFFpresent", b"\xFFholders", b"\xFFsince"].map(|suffix| [&line, suffix].concat())
 }
 
 impl Queue {
@@ -72,15 +58,6 @@ impl Queue {
     fn client(&self) -> &Client {
         &self.lines.client
     }
-
-    async fn operate(&self, name: &str, arguments: impl ToRedisArgs) -> Result<Reply, LockError> {
-        let layout = self.client().keys();
-        let mut keys = vec![layout.lock(name)];
-        keys.extend(declared_keys(layout, name));
-        let mut rest = Cmd::new();
-        rest.arg(keys.len()).arg(&keys).arg(layout.helper(layout.cluster_slot(name), "", "")).arg(arguments);
-        self.client().eval_with(&OPERATE, &keys[0], rest).await
-    }
 }
 
 impl Backend for Queue {
@@ -91,25 +68,35 @@ impl Backend for Queue {
     fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>> {
         // While a slot moves, only a script on a single key is sure to run.
         if self.client().keys().is_clustered() && request.shape == Shape::Exclusive {
-            return Box::pin(poll::RECIPE.renew(
-                self.client(),
-                &request.key,
-                request.owner.to_string(),
-                lease,
-            ));
+            return Box::pin(poll::PLAIN.renew(self.client(), request, request.owner.to_string(), lease));
         }
         let reply = self.lines.submit(Action::Renew(lease), request);
-        Box::pin(async move { reply.await?.renewal(lease).await })
+        Box::pin(async move { self.client().renewal(&reply.await?, request, lease).await })
     }
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
         let has_waited = self.lines.unseat(request.owner);
         let reply = self.lines.submit(if has_waited { Action::PassOn } else { Action::Release }, request);
-        Box::pin(reply.map(|reply| reply?.read::<bool>().map(drop)))
+        let client = self.client().clone();
+        client.end_holding(request.owner);
+        Box::pin(async move {
+            reply.await?.read::<bool>()?;
+            client.withdraw().await;
+            Ok(())
+        })
+    }
+
+    fn restore<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, bool> {
+        let reply = self.lines.submit(Action::Restore(lease), request);
+        Box::pin(async move { reply.await?.replicated_yes().await })
+    }
+
+    fn forget(&self, request: &Request) -> bool {
+        self.lines.unseat_unless_it_waited(request.owner)
     }
 
     fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {
-        Box::pin(async move { Ok(entry::describe(key, self.operate(key, "inspect").await?.read()?)) })
+        Box::pin(operate::inspect(self.client(), key))
     }
 
     fn health(&self) -> Answer<'_, ()> {
@@ -121,8 +108,7 @@ impl Backend for Queue {
     }
 
     fn revoke<'a>(&'a self, key: &'a str, owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
-        let arguments = ("revoke", entry::owners(owners));
-        Box::pin(async move { self.operate(key, arguments).await.map(drop) })
+        Box::pin(operate::revoke(self.client(), key, owners))
     }
 
     fn supports(&self, _: Shape) -> bool {

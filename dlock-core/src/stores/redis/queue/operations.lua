@@ -1,63 +1,81 @@
--- What a request can do to a loaded lock. batch.lua lists the replies.
+-- What a request can do to a lock, in every case. batch.lua lists the replies.
+-- Gives: a function for each operation. It takes a `lock` from holders.lua, the entry, the lease in ms,
+--        and `draw` from tokens.lua.
+local holders, line, values = require('holders'), require('line'), require('values')
+local operations = {}
 
 -- The holders' count of permits, if the entry has another.
 local function other_count(lock, entry)
-  local ours, theirs = shape_inbox_lease(entry), shared_shape(lock.value)
-  return theirs ~= ours and starts(theirs, 'p') and starts(ours, 'p') and string.sub(theirs, 2)
+  local ours, theirs = values.shape_inbox_lease(entry), holders.shared_shape(lock)
+  return theirs ~= ours and values.starts(theirs, 'p') and values.starts(ours, 'p') and string.sub(theirs, 2)
 end
 
-local function acquire(lock, entry, waits)
-  -- The request was sent before, or was handed the lock while it waited.
-  if holding(lock, entry) then return grant(lock, entry) end
+-- The reply to a request that need not look at the line.
+local function settled(lock, entry, lease, draw_token)
+  -- It was sent before, or was handed the lock while it waited.
+  if holders.value_of(lock, entry) then
+    holders.extend(lock, entry, lease)
+    return draw_token()
+  end
   local theirs = other_count(lock, entry)
-  if theirs then return -theirs end
-  if not waits then
-    hand_over(lock)
-    return redis.call('EXISTS', lock.line) == 0 and has_room(lock, shape_inbox_lease(entry))
-      and grant(lock, entry) or 0
-  end
-  local place = next_token()
-  if redis.call('ZADD', lock.line, 'NX', digits(place), entry) == 0 then
-    place = tonumber(redis.call('ZSCORE', lock.line, entry))
-  end
-  show_presence(lock, entry)
-  return hand_over(lock, entry) or still_waiting(lock, place)
+  return theirs and -theirs
+end
+
+-- A token, or the reply to one that must go on waiting. Any later grant has a token above its mark.
+local function take_turn(lock, entry, place, draw_token)
+  line.show_presence(lock, entry)
+  local token, is_unfinished = line.hand_over(lock, draw_token, entry)
+  return token or {place, draw_token(), is_unfinished and 0 or holders.next_expiry(lock)}
+end
+
+function operations.try(lock, entry, lease, draw_token)
+  local reply = settled(lock, entry, lease, draw_token)
+  if reply then return reply end
+  line.hand_over(lock, draw_token)
+  if not (line.is_empty(lock) and holders.has_room(lock, entry)) then return 0 end
+  holders.add(lock, entry, lease)
+  return draw_token()
+end
+
+function operations.wait(lock, entry, lease, draw_token)
+  return settled(lock, entry, lease, draw_token)
+    or take_turn(lock, entry, line.join(lock, entry, draw_token()), draw_token)
 end
 
 -- Never joins the line, so it is harmless after the entry has left it.
-local function check(lock, entry)
-  if holding(lock, entry) or other_count(lock, entry) then return 1 end
-  local place = tonumber(redis.call('ZSCORE', lock.line, entry))
+function operations.check(lock, entry, _, draw_token)
+  if holders.value_of(lock, entry) or other_count(lock, entry) then return 1 end
+  local place = line.place_of(lock, entry)
   if not place then return 0 end
-  show_presence(lock, entry)
-  return hand_over(lock, entry) and 1 or still_waiting(lock, place)
+  local reply = take_turn(lock, entry, place, draw_token)
+  return type(reply) == 'table' and reply or 1
 end
 
-local function renew(lock, entry, lease)
-  local value = holding(lock, entry)
-  if not value or revoked(value) then return 0 end
-  extend(lock, entry, lease)
+function operations.renew(lock, entry, lease)
+  if not values.may_renew(holders.value_of(lock, entry), entry) then return 0 end
+  holders.extend(lock, entry, lease)
   return 1
 end
 
-local function release(lock, entry)
-  if starts(lock.value, entry) then
-    -- A successor's value takes its place.
+-- It was granted before any that wait now, so it passes the line.
+function operations.restore(lock, entry, lease)
+  if holders.value_of(lock, entry) then return operations.renew(lock, entry, lease) end
+  if not holders.has_room(lock, entry) then return 0 end
+  holders.add(lock, entry, lease)
+  return 1
+end
+
+function operations.release(lock, entry, _, draw_token)
+  local was_exclusive = values.starts(lock.value, entry)
+  if was_exclusive then
+    -- Not deleted yet, since a successor's value takes its place.
     lock.value = false
-    hand_over(lock)
-    if not lock.value then redis.call('DEL', lock.key) end
-    return 1
+  elseif not (holders.shared_shape(lock) and holders.drop_shared(lock, entry)) then
+    line.leave(lock, entry)
   end
-  if shared_shape(lock.value) and drop_holder(lock, entry) then
-    fit_to_holders(lock)
-  elseif redis.call('ZREM', lock.line, entry) == 1 and redis.call('EXISTS', lock.line) == 0 then
-    redis.call('DEL', lock.present)
-  end
-  hand_over(lock)
+  line.hand_over(lock, draw_token)
+  if was_exclusive and not lock.value then redis.call('DEL', lock.key) end
   return 1
 end
 
-local operations = {acquire = acquire, check = check, renew = renew, release = release}
-return function(name, key, known_value, ...)
-  return operations[name](load(open(key), known_value), ...)
-end
+return operations

@@ -1,6 +1,6 @@
 //! One call's way through the line.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 use redis::Value;
 
@@ -40,7 +40,10 @@ impl Contender for Waiter<'_> {
         match reply.value {
             Value::Int(0) => reply.session.may_say_busy().map(|()| None),
             Value::Int(theirs @ ..0) => Err(self.request.permit_mismatch(theirs.unsigned_abs() as u32)),
-            Value::Int(token) => client.grant(&reply, token as u64, self.request).await.map(Some),
+            Value::Int(token) => {
+                reply.confirm_grant().await?;
+                Ok(Some(client.grant(self.request, token as u64, reply.sent)))
+            }
             _ => {
                 let position = Position::from_reply(&reply)?;
                 if let Some(seat) = &self.seat {
@@ -64,8 +67,7 @@ impl Contender for Waiter<'_> {
         if self.lines.client.keys().is_clustered() || !seen.session.is_sole_authority() {
             return None;
         }
-        self.lines.client.config().last_token.fetch_max(offer.token, Relaxed);
-        Some(Grant { token: offer.token, sent: seen.sent, lease: self.request.lease })
+        Some(self.lines.client.grant(self.request, offer.token, seen.sent))
     }
 
     fn outage(&self) -> Option<LockError> {
