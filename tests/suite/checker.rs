@@ -53,6 +53,8 @@ short_runs! {
     tair: "tair", Restart, LostReply;
     zookeeper: "zookeeper-poll", Restart, LostReply;
     ensemble: "ensemble-sequential", LoseOne, KillWorker, Silence;
+    postgres: "postgres", Restart, PromoteLaggard, LateDelivery, LostReply;
+    pgbouncer: "pgbouncer", PromoteLaggard, KillWorker, Fading;
     ensemble_watch: "ensemble-watch", FreezeWorker, Reset;
 }
 

@@ -49,6 +49,7 @@ impl Topology {
             Self::Replicated => (true, &[PromoteLaggard]),
             Self::Redlock => (true, &[LoseOne, Restart]),
             Self::Ensemble => (true, &[LoseOne]),
+            Self::Postgres | Self::PgBouncer => (true, &[Restart, PromoteLaggard, KickClients]),
             Self::Sentinel | Self::Cluster => (false, &[LoseOne, KickClients]),
         };
         [own, &[FreezeWorker, KillWorker, FreezeServer], if proxied { &network } else { &[] }].concat()
@@ -85,7 +86,12 @@ impl Stage {
                 weather(Network::RepliesDelayed(lease / 5), lease).await;
                 weather(Network::RequestsHeld, lease * 5 / 4).await;
             }
-            Fault::LostReply => proxies.iter().for_each(|proxy| proxy.trap("counter:", Trap::LoseReply)),
+            Fault::LostReply => {
+                // PostgreSQL is sent names in hex.
+                let is_hex = matches!(self.servers, Servers::Postgres(_));
+                let name = if is_hex { "636f756e7465723a" } else { "counter:" };
+                proxies.iter().for_each(|proxy| proxy.trap(name, Trap::LoseReply));
+            }
             Fault::Reset => proxies.iter().for_each(Proxy::reset),
             Fault::Stranded => proxies.iter().for_each(Proxy::strand),
             Fault::LateDelivery => {
@@ -101,17 +107,29 @@ impl Stage {
             Fault::FreezeWorker => freeze(&self.workers[victim].process, length).await,
             Fault::KillWorker => self.replace_worker(victim, random.random()),
             Fault::KickClients => {
+                if let Servers::Postgres(databases) = &self.servers {
+                    databases.kick_clients().await;
+                }
                 for server in self.servers.redis() {
                     server.run::<()>("CLIENT KILL TYPE normal").await;
                 }
             }
             Fault::FreezeServer => {
-                let servers = self.servers.processes();
-                freeze(servers[random.random_range(0..servers.len())], length).await;
+                if let Servers::Postgres(databases) = &self.servers {
+                    databases.primary.freeze();
+                    sleep(length).await;
+                    databases.primary.thaw();
+                } else {
+                    let servers = self.servers.processes();
+                    freeze(servers[random.random_range(0..servers.len())], length).await;
+                }
                 self.servers.until_whole().await;
             }
             Fault::Restart => healed = Some(self.restart(victim, began).await),
             Fault::LoseOne => lost = Some(self.servers.lose_one(random).await),
+            Fault::PromoteLaggard if matches!(self.servers, Servers::Postgres(_)) => {
+                healed = Some(self.promote_standby(victim, length).await)
+            }
             Fault::PromoteLaggard => healed = Some(self.promote_laggard(victim, length / 3).await),
         }
         self.expect_progress(fault, healed.unwrap_or_else(now)).await;
@@ -127,7 +145,9 @@ impl Stage {
         self.workers[deaf].proxies.iter().for_each(|proxy| proxy.set(Network::Silent));
         self.servers.restart().await;
         let back = now();
-        self.history.lock().data_losses.push(began..back);
+        if !matches!(self.servers, Servers::Postgres(_)) {
+            self.history.lock().data_losses.push(began..back);
+        }
         self.rejoin(deaf).await;
         back
     }
@@ -152,6 +172,26 @@ impl Stage {
         pair.link = Proxy::start(pair.primary.port).await;
         pair.replica = crate::redis::Redis::replica_of(pair.link.port).await;
         self.rejoin(deaf).await;
+        back
+    }
+
+    async fn promote_standby(&mut self, deaf: usize, lag: Duration) -> u64 {
+        let Servers::Postgres(databases) = &mut self.servers else { unreachable!("it has no standby") };
+        // The standby may be behind already.
+        let began = now() - self.lease.as_micros() as u64;
+        databases.cut_replication();
+        sleep(lag).await;
+        let route = &self.workers[deaf].proxies[0];
+        route.set(Network::Silent);
+        databases.fail_over().await;
+        self.workers.iter().for_each(|worker| worker.proxies[0].retarget(databases.port()));
+        let back = now();
+        self.history.lock().data_losses.push(began..back);
+        sleep(self.lease / 2).await;
+        route.set(Network::Healthy);
+        // Copying the database must not take the processor from the write-back.
+        sleep(self.lease).await;
+        databases.replace_standby().await;
         back
     }
 

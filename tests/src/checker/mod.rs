@@ -7,6 +7,7 @@ mod ledger;
 mod observer;
 mod planted;
 mod planted_records;
+mod postgres;
 mod scenario;
 mod servers;
 mod stage;

@@ -14,6 +14,10 @@ pub enum Topology {
     Tair,
     ZooKeeper,
     Ensemble,
+    /// A primary and an asynchronous standby behind one name.
+    Postgres,
+    /// The same, behind transaction pooling.
+    PgBouncer,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -30,7 +34,7 @@ const fn scenario(name: &'static str, topology: Topology, options: &'static str)
 }
 
 /// Polling is quicker than by default, for more grants in the same time.
-pub const SCENARIOS: [Scenario; 15] = [
+pub const SCENARIOS: [Scenario; 17] = [
     scenario("memory", Topology::Memory, ""),
     scenario("redis-queue", Topology::Redis, "strategy=queue"),
     scenario("redis-poll", Topology::Redis, "strategy=poll&backoff=5ms"),
@@ -46,6 +50,8 @@ pub const SCENARIOS: [Scenario; 15] = [
     scenario("zookeeper-poll", Topology::ZooKeeper, "strategy=poll&backoff=10ms"),
     scenario("ensemble-sequential", Topology::Ensemble, "strategy=sequential"),
     scenario("ensemble-watch", Topology::Ensemble, "strategy=watch"),
+    scenario("postgres", Topology::Postgres, ""),
+    scenario("pgbouncer", Topology::PgBouncer, ""),
 ];
 
 impl Scenario {
@@ -54,6 +60,7 @@ impl Scenario {
     }
 
     pub(super) fn has_shapes(&self) -> bool {
-        self.topology == Topology::Memory || ["strategy=queue", "strategy=sequential"].contains(&self.options)
+        [Topology::Memory, Topology::Postgres, Topology::PgBouncer].contains(&self.topology)
+            || ["strategy=queue", "strategy=sequential"].contains(&self.options)
     }
 }

@@ -6,9 +6,10 @@ use futures_util::future::join_all;
 use rand::{RngExt, rngs::SmallRng};
 use tokio::time::sleep;
 
-use super::scenario::Topology;
+use super::{postgres::Databases, scenario::Topology};
 use crate::{
     eventually,
+    postgres::url_at,
     process::Process,
     proxy::Proxy,
     redis::{Cluster, Redis, Sentinel, Tair, hosts},
@@ -25,6 +26,7 @@ pub(super) enum Servers {
     Tair(Box<Tair>),
     ZooKeeper(Box<ZooKeeper>),
     Ensemble(Ensemble),
+    Postgres(Box<Databases>),
 }
 
 pub(super) struct Pair {
@@ -51,6 +53,9 @@ impl Servers {
             Topology::Tair => Self::Tair(Box::new(Tair::start().await)),
             Topology::ZooKeeper => Self::ZooKeeper(Box::new(ZooKeeper::start().await)),
             Topology::Ensemble => Self::Ensemble(Ensemble::start().await),
+            Topology::Postgres | Topology::PgBouncer => {
+                Self::Postgres(Box::new(Databases::start(topology == Topology::PgBouncer).await))
+            }
         }
     }
 
@@ -61,6 +66,7 @@ impl Servers {
             Self::Independent(servers) => servers.iter().map(|server| server.port).collect(),
             Self::Replicated(pair) => vec![pair.primary.port],
             Self::Tair(tair) => vec![tair.port],
+            Self::Postgres(databases) => vec![databases.port()],
             Self::ZooKeeper(server) => vec![server.port],
             Self::Ensemble(ensemble) => ensemble.members.iter().map(|member| member.port).collect(),
         }
@@ -72,6 +78,7 @@ impl Servers {
             Self::Memory => "memory",
             Self::Sentinel(group) => return group.url(),
             Self::Cluster(cluster) => return cluster.url(),
+            Self::Postgres(_) => return url_at(ports[0]),
             Self::Independent(servers) if servers.len() > 1 => "redlock",
             Self::Independent(_) | Self::Replicated(_) => "redis",
             Self::Tair(_) => "tair",
@@ -86,7 +93,7 @@ impl Servers {
             Self::Cluster(cluster) => cluster.nodes.iter().collect(),
             Self::Replicated(pair) => vec![&pair.primary, &pair.replica],
             Self::Tair(tair) => vec![&tair.redis],
-            Self::Memory | Self::ZooKeeper(_) | Self::Ensemble(_) => Vec::new(),
+            Self::Memory | Self::ZooKeeper(_) | Self::Ensemble(_) | Self::Postgres(_) => Vec::new(),
         }
     }
 
@@ -106,6 +113,7 @@ impl Servers {
                 join_all(servers.iter_mut().map(Redis::restart)).await;
             }
             Self::Tair(tair) => tair.redis.restart().await,
+            Self::Postgres(databases) => databases.primary.restart().await,
             Self::ZooKeeper(server) => server.restart().await,
             _ => unreachable!("these servers fail over"),
         }

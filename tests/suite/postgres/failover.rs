@@ -42,6 +42,29 @@ async fn a_crash_does_not_bring_back_a_long_lease_that_was_released() {
 }
 
 #[tokio::test]
+async fn waiters_that_a_crash_brings_back_are_passed_over() {
+    let mut server = Postgres::start().await;
+    let route = Proxy::start(server.port).await;
+    let (holder, back) = (locker(server.url(), LONG_LEASE).await, locker(server.url(), LONG_LEASE).await);
+    let away = locker(url_at(route.port), LONG_LEASE).await;
+    let guard = holder.lock("a").await.unwrap();
+    let waiters = [&back, &away].map(|locker| tokio::spawn(locker.lock("a").into_future()));
+    until_waiting(&holder, "a", 2).await;
+    server
+        .run("UPDATE dlock_clients SET present_until = 'infinity'; CREATE TABLE line AS TABLE dlock_waiters")
+        .await;
+    waiters.iter().for_each(|waiter| waiter.abort());
+    until_waiting(&holder, "a", 0).await;
+    route.cut();
+    server.run("INSERT INTO dlock_waiters TABLE line").await;
+    server.restart().await;
+
+    drop(lock_at_last(&back, "b").await);
+    guard.release().await.unwrap();
+    drop(holder.try_lock("a").await.unwrap());
+}
+
+#[tokio::test]
 async fn a_restart_without_fsync_pauses() {
     let mut server = Postgres::with("fsync = off").await;
     let _held = locker(server.url(), LONG_LEASE).await.lock("a").await.unwrap();

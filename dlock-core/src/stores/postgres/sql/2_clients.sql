@@ -63,9 +63,10 @@ BEGIN
     UPDATE dlock_server SET history = this_history, started = pg_postmaster_start_time(),
       is_durable = current_setting('fsync')::boolean, epoch = server.epoch, paused_until = server.paused_until;
   END IF;
+  -- Lost commits may have brought back waiters that had left. In a new stint, only those count that ask again.
   INSERT INTO dlock_clients AS old (id, generation, started, lease, present_until, stint)
-  VALUES (client, new_generation, pg_postmaster_start_time(), own_lease, clock_timestamp(), 0)
-  ON CONFLICT (id) DO UPDATE SET generation = new_generation, started = excluded.started,
+  VALUES (client, new_generation, pg_postmaster_start_time(), own_lease, clock_timestamp(), nextval('dlock_tokens'))
+  ON CONFLICT (id) DO UPDATE SET generation = new_generation, started = excluded.started, stint = excluded.stint,
     present_until = greatest(old.present_until, excluded.present_until) WHERE old.generation < new_generation;
   RETURN server.epoch;
 END $$;

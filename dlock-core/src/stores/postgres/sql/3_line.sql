@@ -65,6 +65,7 @@ BEGIN
     EXIT WHEN dlock_is_full(lock) OR NOT may_grant;
     SELECT waiter.*, EXISTS (
       SELECT FROM dlock_clients WHERE id = waiter.client AND stint = waiter.stint AND present_until > moment
+        AND started = pg_postmaster_start_time()
     ) AS is_present INTO head FROM dlock_waiters waiter WHERE key = request.key ORDER BY place LIMIT 1;
     has_line := FOUND;
     EXIT WHEN NOT has_line OR (head.is_present AND lock.holders > 0 AND head.shape <> lock.shape);
