@@ -149,6 +149,27 @@ async fn a_promotion_behind_a_pooler_keeps_replicated_locks_and_serves_the_line(
 }
 
 #[tokio::test]
+async fn a_finished_job_that_the_standby_lacks_does_not_run_again() {
+    let mut pair = Pair::start().await;
+    let address = Proxy::start(pair.primary.port).await;
+    let job = locker(url_at(address.port), LEASE * 3).await;
+    let earlier = job.lock("contended").await.unwrap();
+    pair.fall_behind().await;
+    earlier.release().await.unwrap();
+    for name in ["contended", "new"] {
+        assert_eq!(job.run_once(name, LONG_LEASE, async {}).await, Ok(Some(())));
+    }
+    address.retarget(pair.standby.port);
+    pair.fail_over().await;
+
+    let neighbour = locker(pair.standby.url(), LEASE).await;
+    for name in ["contended", "new"] {
+        eventually("the pause is over", || async { neighbour.health().await.is_ok() }).await;
+        assert_eq!(neighbour.run_once(name, LONG_LEASE, async {}).await, Ok(None), "{name}");
+    }
+}
+
+#[tokio::test]
 async fn a_standby_that_never_had_the_tables_is_paused_by_those_who_knew_the_primary() {
     let mut pair = Pair::start().await;
     pair.fall_behind().await;

@@ -29,6 +29,8 @@ pub(super) enum Action {
     /// Looks after a request that stands in line, and never puts one there.
     Check,
     Release,
+    /// Takes a kept lock again, though grants are paused.
+    Restore,
 }
 
 #[derive(Clone, Copy)]
@@ -75,9 +77,10 @@ impl LockBatches {
             Action::Acquire => "try",
             Action::Check => "check",
             Action::Release => "release",
+            Action::Restore => "restore",
         };
         let identity = |(action, request): &(Action, Arc<Request>)| {
-            (*action == Action::Acquire).then(|| Hex(request.identity.to_string()))
+            matches!(action, Action::Acquire | Action::Restore).then(|| Hex(request.identity.to_string()))
         };
         Call::fenced("dlock_lock")
             .value(self.inbox.is_listening())

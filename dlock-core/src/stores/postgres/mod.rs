@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::target::Target;
 use self::{
-    batch::{Action, LockBatches, Renewals, paused},
+    batch::{Action, LockBatches, Outcome, Renewals, paused},
     call::{Call, Columns},
     inbox::Inbox,
     line::{Lines, Waiter},
@@ -106,6 +106,17 @@ impl Backend for Postgres {
         Box::pin(
             self.lines.batcher.submit((Action::Release, request.clone()), 1).map(|reply| reply.map(drop)),
         )
+    }
+
+    fn restore<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, bool> {
+        Box::pin(async move {
+            let outcome = self.lines.batcher.submit((Action::Restore, request.clone()), 1).await?;
+            Ok(matches!(outcome, Outcome::Granted(_)) && self.renew(request, lease).await?.is_some())
+        })
+    }
+
+    fn forget(&self, _: &Request) -> bool {
+        true
     }
 
     fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {

@@ -16,6 +16,7 @@ CREATE FUNCTION dlock_step(action text, request dlock_waiters, may_grant boolean
 RETURNS SETOF dlock_answer LANGUAGE plpgsql AS $$
 DECLARE
   moment timestamptz := clock_timestamp();
+  horizon timestamptz := moment;
   stored dlock_locks;
   lock dlock_locks;
   head record;
@@ -24,10 +25,14 @@ DECLARE
   is_unfinished boolean := false;
   has_line boolean := true;
 BEGIN
+  -- The holder in the way may be one whose release was lost. Its trust ends before anything is granted.
+  IF action = 'restore' AND request.shape = 0 THEN
+    SELECT greatest(moment, paused_until) INTO horizon FROM dlock_server;
+  END IF;
   SELECT * INTO stored FROM dlock_locks WHERE key = request.key;
   IF NOT FOUND THEN
     INSERT INTO dlock_locks (key) VALUES (request.key) RETURNING * INTO stored;
-  ELSIF stored.owner <> request.owner AND stored.expires > moment AND action <> 'wait' THEN
+  ELSIF stored.owner <> request.owner AND stored.expires > horizon AND action <> 'wait' THEN
     RETURN;
   ELSIF stored.owner IS NOT NULL THEN
     INSERT INTO dlock_holders VALUES
@@ -49,9 +54,10 @@ BEGIN
   IF lock.holders > 0 THEN
     SELECT expires INTO soonest FROM dlock_holders WHERE key = request.key ORDER BY expires LIMIT 1;
   END IF;
-  IF soonest <= moment THEN
+  IF soonest <= horizon THEN
     DELETE FROM dlock_holders WHERE owner = ANY (ARRAY(
-      SELECT owner FROM dlock_holders WHERE key = request.key AND expires <= moment ORDER BY expires LIMIT most));
+      SELECT owner FROM dlock_holders WHERE key = request.key AND expires <= horizon
+        AND (owner <> request.owner OR expires <= moment) ORDER BY expires LIMIT most));
     GET DIAGNOSTICS gone = ROW_COUNT;
     lock.holders := lock.holders - gone;
   END IF;
