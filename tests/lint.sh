@@ -11,10 +11,12 @@ cargo fmt --all --check
 cargo fmt "${bench[@]}" --check
 cargo clippy --workspace --all-features --all-targets -- -D warnings
 cargo clippy "${bench[@]}" --target-dir target --ignore-rust-version -- -D warnings
-for feature in "" redis deadpool-redis cluster sentinel postgres zookeeper tls macros http axum suite; do
+for feature in "" redis deadpool-redis cluster sentinel postgres sqlite zookeeper tls macros http axum suite; do
   cargo clippy -p dlock-core --no-default-features --features "$feature" -- -D warnings
 done
-cargo clippy -p dlock-tower -- -D warnings
+for feature in "" postgres sqlite; do
+  cargo clippy -p dlock-tower --features "$feature" -- -D warnings
+done
 RUSTDOCFLAGS="-D warnings" cargo doc --workspace --all-features --no-deps
 
 shellcheck .ci/run tests/*.sh tests/bench/*.sh

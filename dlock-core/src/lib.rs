@@ -26,6 +26,7 @@
 //! | `axum` | yes | [`LockError`] as an axum response |
 //! | `cluster`, `sentinel` | | `redis+cluster://`, `redis+sentinel://` |
 //! | `postgres` | | `postgres://`, `Builder::from_pg_pool` |
+//! | `sqlite`, and `postgres` too | | `records::sql`, for exactly-once transactions. Both need Rust 1.94 |
 //! | `zookeeper` | | `zookeeper://` |
 //! | `tls` | | `rediss://` and `?tls=true` |
 //! | `http` | with `axum` | `Problem`, an error as an `http` response |

@@ -16,8 +16,13 @@ pub(crate) fn content_type(headers: &HeaderMap) -> Option<HeaderValue> {
 
 /// The reply's status, or the HTTP equal of a gRPC call that failed before its first message.
 pub(crate) fn status(head: &Parts) -> StatusCode {
-    match head.headers.get("grpc-status").map(HeaderValue::as_bytes) {
-        None | Some(b"0") => head.status,
+    status_in(&head.headers, head.status)
+}
+
+/// The same, from headers or trailers.
+pub(crate) fn status_in(fields: &HeaderMap, otherwise: StatusCode) -> StatusCode {
+    match fields.get("grpc-status").map(HeaderValue::as_bytes) {
+        None | Some(b"0") => otherwise,
         Some(b"16") => StatusCode::UNAUTHORIZED,
         Some(b"7") => StatusCode::FORBIDDEN,
         Some(b"3" | b"5" | b"6" | b"9" | b"11") => StatusCode::BAD_REQUEST,

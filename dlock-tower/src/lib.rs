@@ -5,6 +5,9 @@
 //! | [`LockLayer::new`] | two requests working on one thing at once | nothing |
 //! | [`LockLayer::duplicates`] | a double click | nothing |
 //! | [`IdempotencyLayer`] | a retry, which gets the first answer | an `Idempotency-Key` header |
+//! | `IdempotencyLayer::transactional` | a retry, even after a crash, since its record commits with its writes | the same |
+//!
+//! The last needs the feature `postgres` or `sqlite`, as does `TransactionLayer`, which fences a route that has no key.
 //!
 //! ```
 //! # fn main() -> Result<(), dlock_core::LockError> {
@@ -49,7 +52,12 @@ mod service;
 pub use axum::body::Body;
 #[doc(no_inline)]
 pub use dlock_core::Problem;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[doc(no_inline)]
+pub use dlock_core::records::sql::Tx;
 pub use extract::{HeldLock, IdempotencyKey, NothingHappened};
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub use idempotency::transactional::{ExactlyOnceLayer, KeepReply, TransactionLayer, TransactionService};
 pub use idempotency::{IdempotencyLayer, IdempotencyService, Outcome};
 pub use key::{Key, Scope};
 pub use lock::{Duplicates, Keyed, LockLayer, LockService};

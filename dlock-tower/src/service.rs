@@ -2,8 +2,8 @@
 
 /// Makes a `Service` of a struct with `inner` and `settings`, and an `async fn(settings, inner, request)`.
 macro_rules! tower_service {
-    ($service:ident, $serve:ident) => {
-        impl<S, In, Out> tower::Service<http::Request<In>> for $service<S>
+    ($service:ident $(<$extra:ident: $bound:path>)?, $serve:ident) => {
+        impl<S, In, Out $(, $extra: $bound)?> tower::Service<http::Request<In>> for $service<S $(, $extra)?>
         where
             S: tower::Service<http::Request<crate::Body>, Response = http::Response<Out>>,
             S: Clone + Send + 'static,

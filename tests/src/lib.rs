@@ -5,6 +5,7 @@
 
 pub mod certificates;
 pub mod checker;
+pub mod database;
 pub mod postgres;
 pub mod process;
 pub mod proxy;

@@ -68,21 +68,32 @@ impl Service {
         headers: &[(&str, &str)],
         body: &str,
     ) -> impl Future<Output = Reply> + use<> {
-        let (method, path) = line.split_once(' ').unwrap();
-        let mut request = Request::builder().method(method).uri(self.url() + path);
-        for (name, value) in [("content-type", "application/json")].iter().chain(headers) {
-            request = request.header(*name, value.as_bytes());
-        }
-        let request = request.body(Full::<Bytes>::from(body.to_owned())).unwrap();
-        soon("the service answers", async {
-            let client = Client::builder(TokioExecutor::new()).build_http();
-            let (head, body) = client.request(request).await.unwrap().into_parts();
-            let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
-            Reply { status: head.status.as_u16(), headers: head.headers, text }
-        })
+        let reply = send(self.port, line, headers, body);
+        soon("the service answers", async { reply.await.unwrap() })
     }
 
     pub async fn get(&self, path: &str) -> Reply {
         self.send(&format!("GET {path}"), &[], "").await
+    }
+}
+
+/// As [`Service::send`], to a service that may be down or die meanwhile.
+pub fn send(
+    port: u16,
+    line: &str,
+    headers: &[(&str, &str)],
+    body: &str,
+) -> impl Future<Output = anyhow::Result<Reply>> + use<> {
+    let (method, path) = line.split_once(' ').unwrap();
+    let mut request = Request::builder().method(method).uri(format!("http://127.0.0.1:{port}{path}"));
+    for (name, value) in [("content-type", "application/json")].iter().chain(headers) {
+        request = request.header(*name, value.as_bytes());
+    }
+    let request = request.body(Full::<Bytes>::from(body.to_owned())).unwrap();
+    async {
+        let client = Client::builder(TokioExecutor::new()).build_http();
+        let (head, body) = client.request(request).await?.into_parts();
+        let text = String::from_utf8(body.collect().await?.to_bytes().into()).unwrap();
+        Ok(Reply { status: head.status.as_u16(), headers: head.headers, text })
     }
 }

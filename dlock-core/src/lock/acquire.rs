@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Guard, Locker, cleanup::Cleanup, lease::Lease, nesting};
+use super::{Guard, Locker, cleanup::Cleanup, lease::Lease, nesting, retained::Retained};
 use crate::{
     LockError,
     backend::{Identity, LONGEST_KEEP, Owner, Request, Shape, until},
@@ -174,6 +174,20 @@ impl Acquire {
         started: Instant,
         max_hold: Option<Duration>,
     ) -> Result<Arc<Lease>, LockError> {
+        let Some(transaction) = Retained::current() else {
+            return self.take_from_store(key, identity, started, max_hold).await;
+        };
+        let wanted = (&self.locker, key.clone(), self.shape);
+        Box::pin(transaction.lend_or(wanted, self.take_from_store(key, identity, started, max_hold))).await
+    }
+
+    async fn take_from_store(
+        &self,
+        key: String,
+        identity: &Arc<Identity>,
+        started: Instant,
+        max_hold: Option<Duration>,
+    ) -> Result<Arc<Lease>, LockError> {
         let settings = self.locker.settings();
         let request = Arc::new(Request {
             key,
@@ -207,7 +221,7 @@ struct Taken(Vec<(usize, Arc<Lease>)>);
 impl Drop for Taken {
     fn drop(&mut self) {
         for (_, lease) in &self.0 {
-            drop(lease.end(None));
+            lease.drop_guard(None);
         }
     }
 }

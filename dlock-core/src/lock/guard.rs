@@ -1,6 +1,6 @@
 use std::{fmt, ops::Deref, pin::pin, sync::Arc, task::Poll, time::Duration};
 
-use futures_util::future::{join_all, poll_fn, select_all};
+use futures_util::future::{OptionFuture, join_all, poll_fn, select_all};
 use tokio::time::Instant;
 
 use super::{lease::Lease, nesting::Scope};
@@ -157,12 +157,11 @@ impl Guard {
     pub async fn release(mut self) -> Result<(), LockError> {
         let trusted = self.check();
         self.ended = true;
-        let released = match &*self.held.leases {
-            [lease] => lease.release(self.keep_until).await,
-            leases => join_all(leases.iter().map(|lease| lease.release(self.keep_until)))
-                .await
-                .into_iter()
-                .collect(),
+        let mut releases = (self.held.leases.iter())
+            .filter_map(|lease| lease.lose_guard(self.keep_until).map(|until| lease.release(until)));
+        let released = match self.held.leases.len() {
+            1 => OptionFuture::from(releases.next()).await.unwrap_or(Ok(())),
+            _ => join_all(releases).await.into_iter().collect(),
         };
         trusted.and(released)
     }
@@ -173,7 +172,7 @@ impl Guard {
     pub fn run_out(mut self) {
         self.ended = true;
         for lease in self.held.leases.iter() {
-            lease.run_out(self.keep_until);
+            lease.run_out(lease.lose_all_guards(self.keep_until));
         }
     }
 }
@@ -190,7 +189,7 @@ impl Drop for Guard {
     fn drop(&mut self) {
         if !self.ended {
             for lease in self.held.leases.iter() {
-                drop(lease.end(self.keep_until));
+                lease.drop_guard(self.keep_until);
             }
         }
     }

@@ -10,7 +10,7 @@ use tokio::{
 };
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Locker, cleanup::Cleanup, write_back::WriteBack};
+use super::{Locker, cleanup::Cleanup, retained::Guards, write_back::WriteBack};
 use crate::{
     LockError,
     backend::{Grant, Request, count_failure, until},
@@ -29,6 +29,7 @@ pub(crate) struct Lease {
     pub(crate) locker: Locker,
     pub(crate) request: Arc<Request>,
     pub(crate) token: u64,
+    pub(super) guards: Mutex<Guards>,
     since: Instant,
     state: Mutex<State>,
     changed: Notify,
@@ -89,6 +90,7 @@ impl Lease {
             locker: locker.clone(),
             request,
             token: grant.token,
+            guards: Mutex::new(Guards::one()),
             since,
             state,
             changed: Notify::new(),

@@ -12,6 +12,7 @@ mod locker;
 pub mod macro_support;
 mod nesting;
 mod operate;
+mod retained;
 mod write_back;
 
 pub use acquire::Acquire;
@@ -19,3 +20,5 @@ pub use guard::{Guard, Held};
 pub use list::List;
 pub(crate) use list::check_page_size;
 pub use locker::Locker;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) use {lease::Lease, retained::Retained};

@@ -57,7 +57,7 @@ impl Scope {
         select_all(self.leases().map(|lease| Box::pin(lease.uncovered()))).await;
     }
 
-    fn leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
+    pub(super) fn leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
         self.held.leases.iter().chain(self.outer_leases())
     }
 

@@ -42,6 +42,8 @@ pub enum KeyKind {
     Request,
     /// The id of an event that a webhook delivers.
     Webhook,
+    /// The id of a message or a job, outside HTTP.
+    Job,
 }
 
 /// The digest of the values that say who a caller is. They may be secret, and are never stored.
@@ -65,6 +67,7 @@ pub fn record_id(kind: KeyKind, scope: Digest, key: &str) -> Digest {
     let purpose = match kind {
         KeyKind::Request => "record",
         KeyKind::Webhook => "webhook",
+        KeyKind::Job => "job",
     };
     Hasher::new(purpose).part(scope).part(key).finish()
 }

@@ -1,21 +1,48 @@
 //! Listing records, a page at a time.
 
+use std::fmt::Debug;
+
 use futures_util::future::BoxFuture;
 
 use super::{Progress, RecordPage, Records};
-use crate::{LockError, lock::check_page_size};
+use crate::{LockError, backend::Answer, lock::check_page_size};
+
+/// Whatever has records to list.
+pub(super) trait Pages: Debug + Send + Sync {
+    fn page<'a>(
+        &'a self,
+        only: Option<Progress>,
+        cursor: Option<&'a str>,
+        limit: usize,
+    ) -> Answer<'a, RecordPage>;
+}
+
+impl Pages for Records {
+    fn page<'a>(
+        &'a self,
+        only: Option<Progress>,
+        cursor: Option<&'a str>,
+        limit: usize,
+    ) -> Answer<'a, RecordPage> {
+        Box::pin(self.locker.ask("list", move || self.store.list(only, cursor, limit)))
+    }
+}
 
 /// A request for one page of records. Await it to get the [`RecordPage`].
 #[derive(Debug)]
 #[must_use = "nothing is listed until this is awaited"]
 pub struct ListRecords {
-    records: Records,
+    records: Box<dyn Pages>,
     progress: Option<Progress>,
     cursor: Option<String>,
     limit: usize,
 }
 
 impl ListRecords {
+    pub(super) fn of(records: impl Pages + 'static) -> Self {
+        Self { records: Box::new(records), progress: None, cursor: None, limit: 100 }
+    }
+
     /// Lists only the records that have got this far.
     pub fn only(mut self, progress: Progress) -> Self {
         self.progress = Some(progress);
@@ -43,7 +70,7 @@ impl IntoFuture for ListRecords {
         let Self { records, progress, cursor, limit } = self;
         Box::pin(async move {
             check_page_size(limit)?;
-            records.locker.ask("list", || records.store.list(progress, cursor.as_deref(), limit)).await
+            records.page(progress, cursor.as_deref(), limit).await
         })
     }
 }
@@ -67,6 +94,6 @@ impl Records {
     /// # }
     /// ```
     pub fn list(&self) -> ListRecords {
-        ListRecords { records: self.clone(), progress: None, cursor: None, limit: 100 }
+        ListRecords::of(self.clone())
     }
 }

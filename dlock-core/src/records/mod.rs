@@ -24,6 +24,8 @@ mod list;
 #[cfg(feature = "http")]
 mod reply;
 mod run;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub mod sql;
 mod unknown;
 
 use std::{

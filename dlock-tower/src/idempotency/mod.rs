@@ -7,6 +7,8 @@ mod recording;
 mod replay;
 mod service;
 mod settle;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) mod transactional;
 mod turned_away;
 
 pub use layer::IdempotencyLayer;

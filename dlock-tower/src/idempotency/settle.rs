@@ -3,7 +3,7 @@
 use axum::body::Body;
 use dlock_core::{
     LockError,
-    records::{Ending, ListRecords, RecordId, RecordState, ReplyEncoder, StoredReply, scope_digest},
+    records::{Ending, ListRecords, Record, RecordId, RecordState, ReplyEncoder, StoredReply, scope_digest},
 };
 use http::{HeaderMap, Response, StatusCode};
 use http_body_util::BodyExt;
@@ -26,6 +26,19 @@ pub enum Outcome {
         /// False if the reply was too long to keep.
         replayable: bool,
     },
+}
+
+impl Outcome {
+    pub(super) fn of(record: Record) -> Result<Self, LockError> {
+        Ok(match record.state {
+            RecordState::Running => Self::Running,
+            RecordState::Unknown(_) => Self::Unknown,
+            RecordState::Done(stored) => match StoredReply::decode(stored)? {
+                StoredReply::Whole { status, .. } => Self::Done { status, replayable: true },
+                StoredReply::NotReplayable(status) => Self::Done { status, replayable: false },
+            },
+        })
+    }
 }
 
 impl IdempotencyLayer {
@@ -55,17 +68,7 @@ impl IdempotencyLayer {
     ///
     /// It changes nothing.
     pub async fn outcome(&self, scope: &[&str], key: &str) -> Result<Option<Outcome>, LockError> {
-        let Some(record) = self.settings.records.get(&self.id(scope, key).0).await? else {
-            return Ok(None);
-        };
-        Ok(Some(match record.state {
-            RecordState::Running => Outcome::Running,
-            RecordState::Unknown(_) => Outcome::Unknown,
-            RecordState::Done(stored) => match StoredReply::decode(stored)? {
-                StoredReply::Whole { status, .. } => Outcome::Done { status, replayable: true },
-                StoredReply::NotReplayable(status) => Outcome::Done { status, replayable: false },
-            },
-        }))
+        self.settings.records.get(&self.id(scope, key).0).await?.map(Outcome::of).transpose()
     }
 
     /// Forgets a key whose outcome is unknown, so that its next retry runs. Make sure first that

@@ -21,12 +21,12 @@ pub(crate) struct Config {
     )]
     pub(crate) backend: String,
 
-    /// The store of idempotency records [default: the backend]
+    /// The store of the idempotency records of /orders [default: the backend]
     #[arg(long, env = "ORDERS_RECORDS", hide_env_values = true, value_name = "URL")]
     pub(crate) records: Option<String>,
 
-    /// The SQLite file, which instances can share [default: none, so data is kept in memory]
-    #[arg(long, env = "ORDERS_DB", value_name = "FILE")]
+    /// The database, which instances can share: a SQLite file or a `postgres://` URL [default: in memory]
+    #[arg(long, env = "ORDERS_DB", hide_env_values = true, value_name = "FILE|URL")]
     pub(crate) db: Option<PathBuf>,
 
     /// How long a lock outlives a crashed instance

@@ -13,14 +13,23 @@ pub(crate) enum AppError {
     #[error("No stock has been set for this sku.")]
     UnknownSku,
     #[error("There are {left} left.")]
-    SoldOut { left: u32 },
+    SoldOut { left: i64 },
     #[error("A later holder of the lock has taken over, so nothing was changed.")]
     StaleToken,
     // `From<LockError>` is all that `#[distributed_lock]` asks of an error type.
     #[error(transparent)]
     Lock(#[from] LockError),
     #[error("The database failed. The server's log has the cause.")]
-    Db(#[from] rusqlite::Error),
+    Db(LockError),
+}
+
+impl From<sqlx::Error> for AppError {
+    fn from(error: sqlx::Error) -> Self {
+        match error.into() {
+            LockError::Lost { .. } => Self::StaleToken,
+            cause => Self::Db(cause),
+        }
+    }
 }
 
 impl IntoResponse for AppError {
@@ -34,7 +43,11 @@ impl IntoResponse for AppError {
             Self::Lock(error) => return Problem::from(error).into_response(),
             Self::Db(error) => {
                 tracing::error!(%error, "the database failed");
-                (StatusCode::INTERNAL_SERVER_ERROR, "database", "Database error")
+                let status = match error {
+                    LockError::Unavailable { .. } => StatusCode::SERVICE_UNAVAILABLE,
+                    _ => StatusCode::INTERNAL_SERVER_ERROR,
+                };
+                (status, "database", "Database error")
             }
         };
         Problem::new(status, code, title, self.to_string()).into_response()

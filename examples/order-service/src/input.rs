@@ -11,7 +11,7 @@ use axum::{
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
-use crate::{App, error::AppError};
+use crate::{App, db::Db, error::AppError};
 
 pub(crate) const USER_HEADER: &str = "x-user-id";
 const MAX_SKU_BYTES: usize = 200;
@@ -32,16 +32,22 @@ impl<S: Sync> FromRequestParts<S> for User {
 /// `Json` with a deadline, so that a stalled client cannot hold up a shutdown.
 pub(crate) struct TimelyJson<T>(pub(crate) T);
 
-impl<T: DeserializeOwned> FromRequest<App> for TimelyJson<T> {
+impl<T: DeserializeOwned, DB: Db> FromRequest<App<DB>> for TimelyJson<T> {
     type Rejection = Response;
 
-    async fn from_request(request: Request, app: &App) -> Result<Self, Response> {
+    async fn from_request(request: Request, app: &App<DB>) -> Result<Self, Response> {
         match timeout(app.body_timeout, Json::from_request(request, app)).await {
             Ok(Ok(Json(value))) => Ok(Self(value)),
             Ok(Err(rejection)) => Err(rejection.into_response()),
             Err(_) => Err(AppError::BodyTimeout.into_response()),
         }
     }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct NewOrder {
+    pub(crate) sku: Sku,
+    pub(crate) quantity: AtLeast<1>,
 }
 
 /// Trimmed here, so that the lock and the database agree on what one sku is.
@@ -69,7 +75,7 @@ impl fmt::Display for Sku {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
-pub(crate) struct AtLeast<const LEAST: u32>(pub(crate) u32);
+pub(crate) struct AtLeast<const LEAST: u32>(pub(crate) i64);
 
 impl<const LEAST: u32> TryFrom<serde_json::Value> for AtLeast<LEAST> {
     type Error = String;
@@ -79,7 +85,7 @@ impl<const LEAST: u32> TryFrom<serde_json::Value> for AtLeast<LEAST> {
         let range = f64::from(LEAST)..=f64::from(MAX_QUANTITY);
         match value.as_f64() {
             Some(quantity) if quantity.fract() == 0.0 && range.contains(&quantity) => {
-                Ok(Self(quantity as u32))
+                Ok(Self(quantity as i64))
             }
             _ => Err(format!("write a whole number from {LEAST} to {MAX_QUANTITY}, without quotes")),
         }

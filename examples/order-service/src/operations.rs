@@ -7,13 +7,13 @@ use dlock_core::{Holder, LockError, LockInfo};
 use metrics_exporter_prometheus::{BuildError, PrometheusBuilder};
 use serde_json::{Value, json};
 
-use crate::App;
+use crate::{App, db::Db};
 
 const MOST_LOCKS_SHOWN: usize = 100;
 /// A store with many other keys gives page after empty page.
 const MOST_PAGES: usize = 10;
 
-pub(crate) fn routes() -> Result<Router<App>, BuildError> {
+pub(crate) fn routes<DB: Db>() -> Result<Router<App<DB>>, BuildError> {
     let metrics = PrometheusBuilder::new().install_recorder()?;
     let upkeep = metrics.clone();
     // Samples pile up between scrapes unless they are folded in.
@@ -29,12 +29,12 @@ pub(crate) fn routes() -> Result<Router<App>, BuildError> {
         .route("/locks", get(locks)))
 }
 
-async fn health(State(app): State<App>) -> Result<&'static str, LockError> {
+async fn health<DB: Db>(State(app): State<App<DB>>) -> Result<&'static str, LockError> {
     tokio::try_join!(app.locker.health(), app.records.health())?;
     Ok("ok\n")
 }
 
-async fn locks(State(app): State<App>) -> Result<Json<Vec<Value>>, LockError> {
+async fn locks<DB: Db>(State(app): State<App<DB>>) -> Result<Json<Vec<Value>>, LockError> {
     let mut page = app.locker.list("").await?;
     let mut locks = page.locks;
     for _ in 1..MOST_PAGES {

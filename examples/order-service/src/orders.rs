@@ -1,31 +1,28 @@
 //! Nothing here knows of duplicates. The layers in front of `place` stop them.
 
 use axum::{Json, extract::State, http::StatusCode};
-use serde::Deserialize;
 
 use crate::{
     App,
-    db::Order,
+    db::{Db, Order},
     error::AppError,
-    input::{AtLeast, Sku, TimelyJson, User},
+    input::{NewOrder, TimelyJson, User},
 };
 
-#[derive(Deserialize)]
-pub(crate) struct NewOrder {
-    sku: Sku,
-    quantity: AtLeast<1>,
-}
-
-pub(crate) async fn place(
-    State(app): State<App>,
+pub(crate) async fn place<DB: Db>(
+    State(app): State<App<DB>>,
     user: User,
     TimelyJson(new): TimelyJson<NewOrder>,
 ) -> Result<(StatusCode, Json<Order>), AppError> {
-    let order = app.db.insert_order(user, new.sku, new.quantity.0).await?;
+    let order = app.transaction(async |mut tx| DB::insert_order(&mut tx, &user, &new, false).await).await?;
     app.call_upstream().await;
-    Ok((StatusCode::CREATED, Json(app.db.mark_paid(order.id).await?)))
+    let paid = app.transaction(async |mut tx| DB::mark_paid(&mut tx, order.id).await).await?;
+    Ok((StatusCode::CREATED, Json(paid)))
 }
 
-pub(crate) async fn list(State(app): State<App>, user: User) -> Result<Json<Vec<Order>>, AppError> {
-    Ok(Json(app.db.orders_of(user).await?))
+pub(crate) async fn list<DB: Db>(
+    State(app): State<App<DB>>,
+    user: User,
+) -> Result<Json<Vec<Order>>, AppError> {
+    Ok(Json(DB::orders_of(&app.pool, &user).await?))
 }

@@ -1,4 +1,4 @@
-//! A read, a slow call and a write: safe only under a lock, with its token checked by the database.
+//! A read, a slow call and a write: safe only under a lock, which fences each transaction that it covers.
 
 use axum::{
     Json,
@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::{
     App,
-    db::{Stock, Token},
+    db::{Db, Stock},
     error::AppError,
     input::{AtLeast, Sku, TimelyJson},
 };
@@ -21,48 +21,52 @@ pub(crate) struct Amount<const LEAST: u32> {
     quantity: AtLeast<LEAST>,
 }
 
-#[distributed_lock(key = "stock:{sku}", locker = app.locker, wait = "30s", guard = lock)]
-pub(crate) async fn reserve(
-    State(app): State<App>,
+#[distributed_lock(key = "stock:{sku}", locker = app.locker, wait = "30s")]
+pub(crate) async fn reserve<DB: Db + 'static>(
+    app: State<App<DB>>,
     Path(sku): Path<Sku>,
-    TimelyJson(body): TimelyJson<Amount<1>>,
+    body: TimelyJson<Amount<1>>,
 ) -> Reply {
-    take(&app, sku, body.quantity.0, Some(lock.token())).await
+    reserve_unprotected(app, Path(sku), body).await
 }
 
 /// Takes the same lock, or a reservation under way would overwrite the new quantity.
-#[distributed_lock(key = "stock:{sku}", locker = app.locker, wait = "30s", guard = lock)]
-pub(crate) async fn set(
-    State(app): State<App>,
+#[distributed_lock(key = "stock:{sku}", locker = app.locker, wait = "30s")]
+pub(crate) async fn set<DB: Db + 'static>(
+    app: State<App<DB>>,
     Path(sku): Path<Sku>,
-    TimelyJson(body): TimelyJson<Amount<0>>,
+    body: TimelyJson<Amount<0>>,
 ) -> Reply {
-    Ok(Json(app.db.write_stock(sku, body.quantity.0, Some(lock.token())).await?))
+    set_unprotected(app, Path(sku), body).await
 }
 
-pub(crate) async fn read(State(app): State<App>, Path(sku): Path<Sku>) -> Reply {
-    Ok(Json(app.db.read_stock(sku, None).await?))
+pub(crate) async fn read<DB: Db>(State(app): State<App<DB>>, Path(sku): Path<Sku>) -> Reply {
+    DB::peek_stock(&app.pool, &sku).await?.map(Json).ok_or(AppError::UnknownSku)
 }
 
-async fn take(app: &App, sku: Sku, wanted: u32, token: Token) -> Reply {
-    let stock = app.db.read_stock(sku.clone(), token).await?;
-    let left = stock.quantity.checked_sub(wanted).ok_or(AppError::SoldOut { left: stock.quantity })?;
-    app.call_upstream().await;
-    Ok(Json(app.db.write_stock(sku, left, token).await?))
-}
-
-pub(crate) async fn reserve_unprotected(
-    app: State<App>,
+pub(crate) async fn reserve_unprotected<DB: Db>(
+    State(app): State<App<DB>>,
     Path(sku): Path<Sku>,
     TimelyJson(body): TimelyJson<Amount<1>>,
 ) -> Reply {
-    take(&app, sku, body.quantity.0, None).await
+    // The read is fenced too, or an old holder could write between it and the write.
+    let stock = app.transaction(async |mut tx| DB::read_stock(&mut tx, &sku).await).await?;
+    let left = left_after(stock, body.quantity.0)?;
+    app.call_upstream().await;
+    app.transaction(async |mut tx| DB::write_stock(&mut tx, &sku, left).await).await.map(Json)
 }
 
-pub(crate) async fn set_unprotected(
-    app: State<App>,
+pub(crate) async fn set_unprotected<DB: Db>(
+    State(app): State<App<DB>>,
     Path(sku): Path<Sku>,
     TimelyJson(body): TimelyJson<Amount<0>>,
 ) -> Reply {
-    Ok(Json(app.db.write_stock(sku, body.quantity.0, None).await?))
+    app.transaction(async |mut tx| DB::write_stock(&mut tx, &sku, body.quantity.0).await).await.map(Json)
+}
+
+pub(crate) fn left_after(stock: Option<Stock>, wanted: i64) -> Result<i64, AppError> {
+    match stock.ok_or(AppError::UnknownSku)?.quantity {
+        left if left < wanted => Err(AppError::SoldOut { left }),
+        enough => Ok(enough - wanted),
+    }
 }

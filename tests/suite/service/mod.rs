@@ -3,6 +3,7 @@
 mod browser;
 mod input;
 mod operating;
+mod purchases;
 mod scenarios;
 mod shop;
 mod stores;

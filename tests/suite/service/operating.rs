@@ -1,6 +1,7 @@
 //! Starting, watching and stopping the service.
 
 use dlock_tests::{
+    database::{Database, Engine},
     eventually,
     process::{Process, free_port},
     redis::Redis,
@@ -14,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    shop::{checkout, instance, order, program, reserve},
+    shop::{Shop, checkout, instance, order, program, reserve},
     stores::Store,
 };
 
@@ -33,7 +34,8 @@ async fn metrics_count_what_was_sent() {
         (r#"dlock_acquires_total{outcome="granted"}"#, 8.0),
         (r#"dlock_acquires_total{outcome="busy"}"#, 19.0),
         ("dlock_wait_seconds_count", 27.0),
-        ("dlock_hold_seconds_count", 8.0),
+        // The checkout holds two names: one by meaning, and one as it was sent.
+        ("dlock_hold_seconds_count", 9.0),
         ("dlock_duplicates_refused_total", 19.0),
         ("dlock_replays_total", 4.0),
     ] {
@@ -54,7 +56,7 @@ async fn stopping_finishes_the_work_of_clients_that_left_and_releases() {
     let child = &mut shop.one.process.0;
     eventually("the service ends", || std::future::ready(child.try_wait().unwrap().is_some())).await;
     assert!(child.wait().unwrap().success());
-    assert_eq!((shop.paid_orders(), shop.stock()), (1, 0));
+    assert_eq!((shop.paid_orders().await, shop.stock().await), (1, 0));
     assert_eq!((reserve(&shop.other).await.status, order(&shop.other).await.status), (422, 201));
 }
 
@@ -82,15 +84,17 @@ async fn settings_come_from_the_environment_too() {
 
 #[tokio::test]
 async fn bad_settings_are_named_and_passwords_are_not() {
-    let (redis, folder) = (Redis::with("requirepass right").await, TempDir::new().unwrap());
-    let newer = folder.path().join("newer.db");
-    rusqlite::Connection::open(&newer).unwrap().pragma_update(None, "user_version", 2).unwrap();
+    let (redis, newer) = (Redis::with("requirepass right").await, Database::start(Engine::Sqlite).await);
+    newer.rows("PRAGMA user_version = 2").await;
     let url = |port| format!("redis://:hunter2@127.0.0.1:{port}");
     for (arguments, cause) in [
         (format!("--backend {}", url(redis.port)), "--backend"),
         (format!("--backend {}", url(free_port())), "unavailable"),
         (format!("--records {}?colour=red", url(redis.port)), "--records"),
-        (format!("--db {}", newer.display()), "version 2"),
+        (format!("--db {}", newer.location()), "version 2"),
+        (format!("--db postgres://shop:hunter2@127.0.0.1:{}/shop", free_port()), "cannot be reached"),
+        ("--db postgres://shop:hunter2@127.0.0.1:port/shop".into(), "URL or options are not valid"),
+        (format!("--db {}", url(redis.port)), "a SQLite file or a postgres:// URL"),
         ("--lease 0s".into(), "the lease must be"),
         ("--lease soon".into(), "--lease"),
     ] {
@@ -99,7 +103,9 @@ async fn bad_settings_are_named_and_passwords_are_not() {
         let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(!output.status.success() && said.contains(cause) && !said.contains("hunter2"), "{said}");
     }
-    let help = program("--help").envs([("ORDERS_BACKEND", url(1)), ("ORDERS_RECORDS", url(1))]).output();
+    let help = program("--help")
+        .envs(["ORDERS_BACKEND", "ORDERS_RECORDS", "ORDERS_DB"].map(|name| (name, url(1))))
+        .output();
     let help = String::from_utf8(help.unwrap().stdout).unwrap();
     assert!(help.contains("ORDERS_BACKEND") && !help.contains("hunter2"), "{help}");
 }
@@ -124,6 +130,19 @@ async fn a_stalled_body_gets_408_and_does_not_hold_up_stopping() {
     }
     let child = &mut service.process.0;
     eventually("the service ends", || std::future::ready(child.try_wait().unwrap().is_some())).await;
+}
+
+#[tokio::test]
+async fn a_half_sent_header_does_not_hold_up_stopping_or_cut_a_reply_short() {
+    let mut shop = Shop::open("--work-ms 2000 --body-timeout 1h").await;
+    let mut stalled = TcpStream::connect(("127.0.0.1", shop.one.port)).await.unwrap();
+    stalled.write_all(b"POST /checkout HTTP/1.1\r\nhost: sh").await.unwrap();
+    let under_way = shop.midway(order(&shop.one)).await;
+    shop.one.process.terminate();
+    assert_eq!(under_way.await.status, 201);
+    let child = &mut shop.one.process.0;
+    eventually("the service ends", || std::future::ready(child.try_wait().unwrap().is_some())).await;
+    assert!(child.wait().unwrap().success());
 }
 
 #[tokio::test]

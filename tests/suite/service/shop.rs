@@ -3,12 +3,11 @@
 use std::{collections::BTreeMap, process::Command};
 
 use dlock_tests::{
-    PATIENCE, eventually,
+    database::{Database, Engine},
+    eventually,
     service::{Reply, Service},
 };
 use futures_util::future::join_all;
-use rusqlite::Connection;
-use tempfile::TempDir;
 
 pub(super) const ANN: (&str, &str) = ("x-user-id", "ann");
 pub(super) const APPLE: &str = r#"{"sku":"apple","quantity":1}"#;
@@ -27,22 +26,21 @@ pub(super) async fn instance(arguments: &str) -> Service {
 pub(super) struct Shop {
     pub(super) one: Service,
     pub(super) other: Service,
-    db: Connection,
-    _folder: TempDir,
+    pub(super) db: Database,
 }
 
 impl Shop {
     pub(super) async fn open(arguments: &str) -> Self {
-        let folder = TempDir::new().unwrap();
-        let file = folder.path().join("shop.db");
-        let arguments = format!("--db {} {arguments}", file.display());
+        Self::on(Database::start(Engine::Sqlite).await, arguments).await
+    }
+
+    pub(super) async fn on(db: Database, arguments: &str) -> Self {
+        let arguments = format!("--db {} {arguments}", db.location());
         let (one, other) = tokio::join!(instance(&arguments), instance(&arguments));
         for service in [&one, &other] {
             until_status(200, || service.get("/healthz")).await;
         }
-        let db = Connection::open(file).unwrap();
-        db.busy_timeout(PATIENCE).unwrap();
-        Self { one, other, db, _folder: folder }
+        Self { one, other, db }
     }
 
     /// Sends `count` requests at once, half to each instance, and counts the statuses.
@@ -62,20 +60,16 @@ impl Shop {
         assert_eq!(reply.status, 200, "{reply:?}");
     }
 
-    pub(super) fn stock(&self) -> i64 {
-        self.number("SELECT quantity FROM stock")
+    pub(super) async fn stock(&self) -> i64 {
+        self.db.number("SELECT quantity FROM stock").await
     }
 
-    pub(super) fn orders(&self) -> i64 {
-        self.number("SELECT count(*) FROM orders")
+    pub(super) async fn orders(&self) -> i64 {
+        self.db.count("orders").await
     }
 
-    pub(super) fn paid_orders(&self) -> i64 {
-        self.number("SELECT count(*) FROM orders WHERE paid")
-    }
-
-    fn number(&self, sql: &str) -> i64 {
-        self.db.query_row(sql, [], |row| row.get(0)).unwrap()
+    pub(super) async fn paid_orders(&self) -> i64 {
+        self.db.count("orders WHERE paid").await
     }
 
     /// Sends `request`, and hands it back once its handler has reached the upstream call.
@@ -83,19 +77,21 @@ impl Shop {
         &self,
         request: F,
     ) -> impl Future<Output = Reply> + use<F> {
-        let progress = || (self.orders(), self.number("SELECT coalesce(max(token), 0) FROM stock"));
-        let (before, mut request) = (progress(), Box::pin(request));
+        let progress =
+            || self.db.rows("SELECT count(*) FROM orders UNION ALL SELECT token FROM dlock_fences");
+        let (before, mut request) = (progress().await, Box::pin(request));
         tokio::select! {
             reply = &mut request => panic!("answered too soon: {reply:?}"),
-            () = eventually("the handler is under way", || async { progress() != before }) => request,
+            () = eventually("the handler is under way", || async { progress().await != before }) => request,
         }
     }
 
     /// Freezes an instance outside any transaction, so that the other can still use the database.
-    pub(super) fn freeze(&self, service: &Service) {
-        self.db.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    pub(super) async fn freeze(&self, service: &Service) {
+        let Database::Sqlite(_, pool) = &self.db else { return service.process.freeze() };
+        let alone = pool.begin_with("BEGIN EXCLUSIVE").await.unwrap();
         service.process.freeze();
-        self.db.execute_batch("COMMIT").unwrap();
+        alone.commit().await.unwrap();
     }
 }
 
@@ -105,6 +101,10 @@ pub(super) fn checkout(service: &Service) -> impl Future<Output = Reply> + use<>
 
 pub(super) fn order(service: &Service) -> impl Future<Output = Reply> + use<> {
     service.send("POST /orders", &[ANN, ("idempotency-key", "first")], APPLE)
+}
+
+pub(super) fn purchase(service: &Service, key: &str) -> impl Future<Output = Reply> + use<> {
+    service.send("POST /purchases", &[ANN, ("idempotency-key", key)], APPLE)
 }
 
 pub(super) fn reserve(service: &Service) -> impl Future<Output = Reply> + use<> {

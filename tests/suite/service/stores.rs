@@ -103,7 +103,7 @@ async fn unprotected_it_duplicates_and_oversells() {
     let shop = redis.shop("--unprotected --work-ms 1000").await;
     assert_eq!(shop.burst(100, checkout).await, [(201, 100)]);
     assert_eq!(shop.burst(2, order).await, [(201, 2)]);
-    assert_eq!(shop.orders(), 102);
+    assert_eq!(shop.orders().await, 102);
     shop.stock_up(25).await;
     let statuses = shop.burst(60, reserve).await;
     assert!(matches!(statuses[0], (200, 26..)), "{statuses:?}");
@@ -116,14 +116,14 @@ async fn a_stale_write_between_the_next_holders_read_and_write_is_refused() {
     let shop = redis.shop("--lease 1h --work-ms 2000").await;
     shop.stock_up(1).await;
     let stale = shop.midway(reserve(&shop.one)).await;
-    shop.freeze(&shop.one);
+    shop.freeze(&shop.one).await;
     assert_eq!(redis.run::<u32>("DEL lock:stock:apple").await, 1);
     let successor = shop.midway(reserve(&shop.other)).await;
-    shop.freeze(&shop.other);
+    shop.freeze(&shop.other).await;
 
     shop.one.process.thaw();
     assert_eq!(stale.await.json()["type"], "urn:dlock:problem:stale-token");
-    assert_eq!(shop.stock(), 1);
+    assert_eq!(shop.stock().await, 1);
     shop.other.process.thaw();
-    assert_eq!((successor.await.status, shop.stock()), (200, 0));
+    assert_eq!((successor.await.status, shop.stock().await), (200, 0));
 }

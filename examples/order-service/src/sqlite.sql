@@ -11,7 +11,7 @@ CREATE INDEX orders_by_user ON orders (user);
 CREATE TABLE stock (
     sku TEXT PRIMARY KEY,
     quantity INTEGER NOT NULL,
-    -- The highest fencing token that has read or written this row.
+    -- Unused, but part of version 1. The fence is in dlock's own table.
     token INTEGER NOT NULL
 );
 
