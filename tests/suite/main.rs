@@ -2,6 +2,7 @@
 
 mod attribute;
 mod checker;
+mod exactly_once;
 mod layers;
 mod memory;
 mod newcomer;
@@ -11,4 +12,5 @@ mod redis;
 mod service;
 mod support;
 mod timing;
+mod transactions;
 mod zookeeper;

@@ -2,8 +2,8 @@
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
-use clap::Parser;
-use dlock_tests::checker::{self, Plan, SCENARIOS, Scenario};
+use clap::{Parser, Subcommand};
+use dlock_tests::checker::{self, Plan, SCENARIOS, Scenario, purchases};
 use futures_util::{StreamExt, stream};
 
 /// Breaks real servers and processes, and checks the history against dlock's promises.
@@ -13,19 +13,74 @@ struct Arguments {
     #[arg(value_parser = SCENARIOS.map(|scenario| scenario.name))]
     scenarios: Vec<String>,
     /// Decides the faults and the workers' choices. Random by default.
-    #[arg(long)]
+    #[arg(long, global = true)]
     seed: Option<u32>,
     /// How many faults each scenario gets.
     #[arg(long, default_value_t = 100)]
     faults: usize,
     /// Progress must resume within two of these.
-    #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
+    #[arg(long, global = true, default_value = "1s", value_parser = humantime::parse_duration)]
     lease: Duration,
     /// How many scenarios run at once.
     #[arg(long, default_value = "4")]
     jobs: NonZeroUsize,
     #[arg(long, hide = true)]
     worker: Option<String>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Buys from two instances of the order service, which must have been built beside this program.
+    Purchases {
+        /// The scenarios to run. All by default.
+        #[arg(value_parser = purchases::SCENARIOS.map(|scenario| scenario.name))]
+        scenarios: Vec<String>,
+        /// How many times an instance is killed. There are five purchases or more to each.
+        #[arg(long, default_value_t = 200)]
+        kills: usize,
+    },
+    #[command(hide = true)]
+    PlantedShop {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+}
+
+async fn check_purchases(names: &[String], kills: usize, seed: u32, lease: Duration) -> ExitCode {
+    let program = std::env::current_exe().unwrap().with_file_name("order-service-under-test");
+    if !program.exists() {
+        eprintln!("{} is missing; build it with `cargo build -p dlock-tests --bins`", program.display());
+        return ExitCode::FAILURE;
+    }
+    println!(
+        "seed {seed}\n\n| Scenario | Purchases | Kills | Requests broken off | Other faults | Slowest takeover | Violations |\n|---|--:|--:|--:|--:|--:|--:|"
+    );
+    let mut status = ExitCode::SUCCESS;
+    for scenario in purchases::SCENARIOS {
+        if !names.is_empty() && !names.iter().any(|name| name == scenario.name) {
+            continue;
+        }
+        let report =
+            purchases::run(purchases::Plan::new(&program, scenario, seed.into(), lease, kills)).await;
+        let others = report.faults.values().sum::<usize>() - kills;
+        let takeover = report.slowest_takeover.div_duration_f64(lease);
+        let takeover = if takeover > 0.0 { format!("{takeover:.2} leases") } else { String::new() };
+        let (name, violations) = (scenario.name, report.violations.len());
+        println!(
+            "| {name} | {} | {kills} | {} | {others} | {takeover} | {violations} |",
+            report.purchases, report.broken_off
+        );
+        if violations > 0 {
+            eprintln!(
+                "FAILED; repeat it with: purchases {name} --seed {seed}\n  {}",
+                report.violations.join("\n  ")
+            );
+            status = ExitCode::FAILURE;
+        }
+    }
+    status
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -44,6 +99,16 @@ async fn main() -> ExitCode {
         std::process::exit(0);
     }
     let seed = arguments.seed.unwrap_or_else(rand::random);
+    match arguments.command {
+        Some(Command::Purchases { scenarios, kills }) => {
+            return check_purchases(&scenarios, kills, seed, arguments.lease).await;
+        }
+        Some(Command::PlantedShop { arguments }) => {
+            purchases::planted::serve(arguments).await.unwrap();
+            return ExitCode::SUCCESS;
+        }
+        None => {}
+    }
     let chosen: Vec<_> = arguments.scenarios.iter().filter_map(|name| Scenario::named(name)).collect();
     let (mut grants, mut faults, mut failures) = (0, 0, 0);
     println!(

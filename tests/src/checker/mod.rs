@@ -8,6 +8,7 @@ mod observer;
 mod planted;
 mod planted_records;
 mod postgres;
+pub mod purchases;
 mod scenario;
 mod servers;
 mod stage;
