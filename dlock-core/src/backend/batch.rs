@@ -13,6 +13,7 @@ use tokio::{
     task::{coop::unconstrained, yield_now},
 };
 
+use super::PerRuntime;
 use crate::LockError;
 
 /// The places in one batch. Few enough that, under load, the server works on one batch while the
@@ -69,17 +70,26 @@ impl<B: Batches> fmt::Debug for Queued<B> {
     }
 }
 
-/// The queue in front of a [`Batches`].
-pub struct Batcher<B: Batches>(Arc<Shared<B>>);
+/// The queues in front of a [`Batches`], one for each runtime that submits.
+///
+/// Operations of one runtime are sent in order, on that runtime. Renewals come from the `Locker`'s own, so
+/// they never queue behind callers.
+pub struct Batcher<B: Batches> {
+    batches: Arc<B>,
+    grouping: Grouping,
+    queues: PerRuntime<Queue<B>>,
+}
 
 impl<B: Batches> fmt::Debug for Batcher<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batcher").field("queued", &self.0.state.lock().queue.len()).finish()
+        f.debug_struct("Batcher").field("queues", &self.queues).finish_non_exhaustive()
     }
 }
 
+struct Queue<B: Batches>(Arc<Shared<B>>);
+
 struct Shared<B: Batches> {
-    batches: B,
+    batches: Arc<B>,
     max_batch: usize,
     max_in_flight: usize,
     state: Mutex<State<B>>,
@@ -95,8 +105,24 @@ struct State<B: Batches> {
 }
 
 impl<B: Batches> Batcher<B> {
-    /// Its task ends once this is dropped and the queue is empty.
+    /// Each queue has a task, which ends once this is dropped and the queue is empty.
     pub fn start(batches: B, grouping: Grouping) -> Self {
+        Self { batches: Arc::new(batches), grouping, queues: PerRuntime::default() }
+    }
+
+    /// The operation is in the queue before this returns. It takes `places` of those in its batch.
+    pub fn submit(
+        &self,
+        operation: B::Operation,
+        places: usize,
+    ) -> impl Future<Output = Result<B::Reply, LockError>> + use<B> {
+        let start = || Queue::start(self.batches.clone(), self.grouping);
+        self.queues.with(start, |queue| queue.submit(operation, places))
+    }
+}
+
+impl<B: Batches> Queue<B> {
+    fn start(batches: Arc<B>, grouping: Grouping) -> Self {
         let (max_batch, max_in_flight) = match grouping {
             Grouping::Together => (MAX_BATCH, MAX_IN_FLIGHT),
             Grouping::InTurn => (MAX_BATCH, 1),
@@ -108,8 +134,7 @@ impl<B: Batches> Batcher<B> {
         Self(shared)
     }
 
-    /// The operation is in the queue before this returns. It takes `places` of those in its batch.
-    pub fn submit(
+    fn submit(
         &self,
         operation: B::Operation,
         places: usize,
@@ -136,7 +161,7 @@ impl<B: Batches> Batcher<B> {
     }
 }
 
-impl<B: Batches> Drop for Batcher<B> {
+impl<B: Batches> Drop for Queue<B> {
     fn drop(&mut self) {
         self.0.state.lock().closed = true;
         self.0.work.notify_one();

@@ -1,9 +1,11 @@
 //! All that a store needs: both traits, their requests, waiting, batching, options and TLS.
 
 pub mod batch;
+mod crowd;
 mod identity;
 mod info;
 mod options;
+mod per_runtime;
 mod record_info;
 mod records;
 mod request;
@@ -21,9 +23,11 @@ pub use futures_util::future::BoxFuture;
 use tokio::{sync::watch, time::Instant};
 
 pub use self::{
+    crowd::Crowds,
     identity::{Identity, Owner},
     info::{Holder, LockInfo, Page},
     options::Options,
+    per_runtime::PerRuntime,
     record_info::{Origin, Progress, RecordId, RecordInfo, RecordPage},
     records::{BARRED_FOR, ClaimRequest, Digest, Ending, Record, RecordState, RecordStore},
     request::{Request, Shape},
@@ -66,6 +70,8 @@ impl Grant {
 /// when it reaches the store after a later call: it must not shorten a lock, wipe a revocation, or take a
 /// lock that has been released.
 /// Report a passing failure as [`LockError::Unavailable`]: core retries those and no others.
+///
+/// Calls come from any runtime that uses the `Locker`, and renewals from the `Locker`'s own thread.
 /// The manual's page on writing a strategy has a whole example.
 pub trait Backend: Send + Sync + 'static {
     /// Takes the lock, or fails by the later of the request's deadline and its timeout, as [`contend`] does.
@@ -80,10 +86,16 @@ pub trait Backend: Send + Sync + 'static {
     /// Answers how long it will be kept, or `None` if it is gone or revoked.
     fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>>;
 
+    /// Like [`renew`](Self::renew), for a lock whose guard is gone. It must stay taken for `time` even if
+    /// this process ends, so a store whose locks end with a session has more to do here.
+    fn keep<'a>(&'a self, request: &'a Arc<Request>, time: Duration) -> Answer<'a, Option<Duration>> {
+        self.renew(request, time)
+    }
+
     /// Removes whatever the request's owner has in the store, be it the lock or a place in line.
     ///
     /// Called from `Drop` too, so it must not block. Work that it starts before returning is
-    /// ordered ahead of the caller's next request.
+    /// ordered ahead of the next request from the same runtime.
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()>;
 
     /// Takes a lock again that was kept past its guard, for `lease` from now, after the store may have

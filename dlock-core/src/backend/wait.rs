@@ -106,9 +106,9 @@ where
     contend(request, Poller { backoff, attempt }).await
 }
 
-struct Poller<'a, A> {
-    backoff: &'a Backoff,
-    attempt: A,
+pub(super) struct Poller<'a, A> {
+    pub(super) backoff: &'a Backoff,
+    pub(super) attempt: A,
 }
 
 impl<A, F> Contender for Poller<'_, A>

@@ -4,6 +4,7 @@ use super::schemes;
 use crate::{
     LockError, Locker,
     backend::{Backend, Identity, Options, Settings, StoreUrl},
+    runtime::OwnRuntime,
 };
 
 enum Source {
@@ -153,17 +154,25 @@ impl Builder {
         let identity = Identity::of_this_process().labelled(self.label)?;
         let mut options = Options::default();
         options.extend(self.options)?;
+        let (settings, own) = (self.settings, OwnRuntime::default());
         let backend = match self.source {
-            Source::Url(url) => schemes::connect(StoreUrl::parse(&url, options)?, &self.settings).await?,
+            Source::Url(url) => {
+                let url = StoreUrl::parse(&url, options)?;
+                own.run(async move { schemes::connect(url, &settings).await }).await?
+            }
             #[cfg(feature = "deadpool-redis")]
-            Source::Pool(pool) => crate::stores::redis::connect_pool(pool, options, &self.settings).await?,
+            Source::Pool(pool) => {
+                own.run(async move { crate::stores::redis::connect_pool(pool, options, &settings).await })
+                    .await?
+            }
             #[cfg(feature = "postgres")]
             Source::Postgres(target) => {
-                crate::stores::postgres::connect_to(target, options, &self.settings).await?
+                own.run(async move { crate::stores::postgres::connect_to(target, options, &settings).await })
+                    .await?
             }
             Source::Backend(backend) => options.finish().map(|()| backend)?,
         };
-        Ok(Locker::new(backend, self.settings, identity))
+        Ok(Locker::new(backend, settings, identity, own))
     }
 }
 

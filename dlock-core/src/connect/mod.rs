@@ -25,7 +25,8 @@ impl Locker {
 
     /// Uses the Redis behind an application's own pool, with the default settings.
     ///
-    /// The `Locker` takes up to three connections out of the pool for good, and the pool replaces them.
+    /// The `Locker` opens connections of its own with the pool's settings. It takes none from the pool, and
+    /// does not run the pool's hooks.
     #[cfg(feature = "deadpool-redis")]
     pub async fn from_pool(pool: deadpool_redis::Pool) -> Result<Self, LockError> {
         Builder::from_pool(pool).connect().await

@@ -6,6 +6,7 @@ use super::Locker;
 use crate::{
     LockError,
     backend::{Request, retry},
+    runtime::see_through,
 };
 
 /// The duty to remove a request from the store. Dropping it does so in the background.
@@ -39,17 +40,19 @@ impl Drop for Cleanup {
         let Some(request) = self.request.take() else { return };
         let locker = self.locker.clone();
         let runtime = Handle::try_current().unwrap_or_else(|_| self.runtime.clone());
-        let mut first = {
+        let first = {
             let _context = runtime.enter();
-            Some(locker.backend().release(&request))
+            locker.backend().release(&request)
         };
-        let release = async move {
-            let attempt = || first.take().unwrap_or_else(|| locker.backend().release(&request));
+        let timeout = request.timeout;
+        let first_try = async move { matches!(tokio::time::timeout(timeout, first).await, Ok(Ok(()))) };
+        let rest = async move {
             // After a lease the store has dropped the lock by itself.
-            if let Err(error) = retry("release", request.lease.max(request.timeout), attempt).await {
+            let patience = request.lease.max(request.timeout);
+            if let Err(error) = retry("release", patience, || locker.backend().release(&request)).await {
                 tracing::warn!(key = request.key, %error, "release failed, so the lock is left to run out");
             }
         };
-        self.locker.tasks().spawn_on(release, &runtime);
+        see_through(self.locker.renewer(), &runtime, first_try, self.locker.tasks().track_future(rest));
     }
 }

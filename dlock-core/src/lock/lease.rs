@@ -13,7 +13,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::{Locker, cleanup::Cleanup, retained::Guards, write_back::WriteBack};
 use crate::{
     LockError,
-    backend::{Grant, Request, count_failure, until},
+    backend::{Answer, Backend, Grant, Request, count_failure, until},
     runtime::{
         renewal::{Renewable, retry_pause},
         telemetry,
@@ -108,7 +108,7 @@ impl Lease {
     /// For a lease that was started without `max_hold`.
     pub(crate) fn limit_to(&self, longest: Duration) {
         self.state.lock().limit = Instant::now().checked_add(longest);
-        self.locker.renewer().hasten(self.request.owner);
+        self.locker.renewer().hasten(self.request.owner, Instant::now());
     }
 
     pub(crate) fn is_lost(&self) -> bool {
@@ -180,9 +180,10 @@ impl Lease {
             return cleanup;
         };
         let unconfirmed = (state.kept_until < until).then(|| self.locker.tasks().token());
+        let next_visit = if unconfirmed.is_some() { Instant::now() } else { until };
         self.enter(&mut state, Phase::Lingering { until, unconfirmed });
         drop(state);
-        self.locker.renewer().hasten(self.request.owner);
+        self.locker.renewer().hasten(self.request.owner, next_visit);
         None
     }
 
@@ -242,7 +243,7 @@ impl Lease {
                 Step::Restore(*until)
             }
             Phase::Lingering { until, .. } if now < kept_until && kept_until < *until => {
-                Step::Renew { lease: *until - now, by: kept_until }
+                Step::Keep { time: *until - now, by: kept_until }
             }
             Phase::Lingering { until, unconfirmed } if now < kept_until.min(*until) => {
                 *unconfirmed = None;
@@ -254,15 +255,19 @@ impl Lease {
         }
     }
 
-    async fn renew(&self, lease: Duration, by: Instant) -> Option<Instant> {
+    async fn renew(&self, extend: Extend, lease: Duration, by: Instant) -> Option<Instant> {
         let sent = Instant::now();
-        let renewal = self.locker.backend().renew(&self.request, lease);
+        let renewal = extend(self.locker.backend(), &self.request, lease);
         let answer = timeout_at(by.min(sent + self.request.timeout), renewal).await;
         let mut state = self.state.lock();
         // A late answer does not bring back a lock that the holder may have seen lapse.
         self.notice_lapse(&mut state);
         let next = match answer.unwrap_or_else(|_| Err(LockError::no_answer())) {
             Ok(Some(kept)) => {
+                if sent + trusted(kept) < state.kept_until {
+                    // Those who wait for the loss have set their timers too late.
+                    self.changed.notify_waiters();
+                }
                 (state.renewed, state.kept_until) = (sent, sent + trusted(kept));
                 if let Phase::Lingering { until, unconfirmed } = &mut state.phase
                     && sent + lease >= *until
@@ -335,9 +340,12 @@ impl Lease {
     }
 }
 
+type Extend = for<'a> fn(&'a dyn Backend, &'a Arc<Request>, Duration) -> Answer<'a, Option<Duration>>;
+
 enum Step {
     Renew { lease: Duration, by: Instant },
     Restore(Instant),
+    Keep { time: Duration, by: Instant },
     Sleep(Instant),
     Release,
 }
@@ -346,8 +354,9 @@ impl Renewable for Lease {
     fn tend(self: Arc<Self>) -> BoxFuture<'static, Option<Instant>> {
         Box::pin(async move {
             match self.next_step() {
-                Step::Renew { lease, by } => self.renew(lease, by).await,
                 Step::Restore(until) => self.restore(until).await,
+                Step::Renew { lease, by } => self.renew(Backend::renew, lease, by).await,
+                Step::Keep { time, by } => self.renew(Backend::keep, time, by).await,
                 Step::Sleep(until) => Some(until),
                 Step::Release => {
                     self.release_now();

@@ -10,13 +10,14 @@ use super::{Acquire, Guard, acquire::MAX_KEYS, critical_section};
 use crate::{
     LockError,
     backend::{Backend, Identity, Settings, Shape, retry},
-    runtime::{Detached, Workload, journal::Journal, observer, renewal::Renewer, telemetry},
+    runtime::{Detached, OwnRuntime, Workload, journal::Journal, observer, renewal::Renewer, telemetry},
 };
 
 static DEFAULT: OnceLock<Locker> = OnceLock::new();
 
 /// A handle on a lock store. Clones share its connections.
 ///
+/// It works from any tokio runtime, and renews its locks on a thread of its own.
 /// With the default strategies, waiters are served in the order they came, across processes.
 /// Locks are not reentrant: two futures in one task exclude each other.
 ///
@@ -41,22 +42,29 @@ struct Shared {
     renewer: Arc<Renewer>,
     workload: Arc<Workload>,
     journal: Option<Arc<Journal>>,
+    own_runtime: Arc<OwnRuntime>,
 }
 
 impl Locker {
     /// Uses a strategy of your own, with the default settings.
     pub fn from_backend(backend: impl Backend) -> Self {
-        Self::new(Box::new(backend), Settings::default(), Identity::of_this_process())
+        Self::new(Box::new(backend), Settings::default(), Identity::of_this_process(), OwnRuntime::default())
     }
 
-    pub(crate) fn new(backend: Box<dyn Backend>, settings: Settings, identity: Identity) -> Self {
-        let journal = Journal::of(&*backend, &settings);
+    pub(crate) fn new(
+        backend: Box<dyn Backend>,
+        settings: Settings,
+        identity: Identity,
+        own: OwnRuntime,
+    ) -> Self {
+        let (journal, own_runtime) = (Journal::of(&*backend, &settings), Arc::new(own));
         if let Some(journal) = &journal {
-            tokio::spawn(journal.write_back_after_each_loss());
+            own_runtime.spawn(journal.write_back_after_each_loss());
         }
         Self(Arc::new(Shared {
             journal,
-            renewer: Renewer::new(backend.doubts()),
+            renewer: Renewer::new(&own_runtime, backend.doubts()),
+            own_runtime,
             backend,
             settings,
             identity: Arc::new(identity),
@@ -206,6 +214,10 @@ impl Locker {
 
     pub(crate) fn renewer(&self) -> &Arc<Renewer> {
         &self.0.renewer
+    }
+
+    pub(crate) fn own_runtime(&self) -> &OwnRuntime {
+        &self.0.own_runtime
     }
 
     pub(crate) fn tasks(&self) -> &TaskTracker {

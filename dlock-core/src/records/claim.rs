@@ -1,10 +1,7 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use tokio::{
-    runtime::Handle,
-    time::{sleep, sleep_until, timeout},
-};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{Ending, RecordId, run::Run};
 use crate::{backend::BARRED_FOR, runtime::renewal::retry_pause};
@@ -20,12 +17,11 @@ pub struct Claim {
     /// What the store is still to be told.
     pub(super) ending: Option<Ending>,
     is_concluded: bool,
-    runtime: Handle,
 }
 
 impl Claim {
     pub(super) fn unsent(run: Arc<Run>) -> Self {
-        Self { run, ending: None, is_concluded: false, runtime: Handle::current() }
+        Self { run, ending: None, is_concluded: false }
     }
 
     /// Resolves at the `Locker`'s `max_hold`, if it has one. The outcome is then unknown, and the work
@@ -100,6 +96,6 @@ impl Drop for Claim {
             run.stop_renewing();
             drop(counted);
         };
-        Handle::try_current().unwrap_or_else(|_| self.runtime.clone()).spawn(persist);
+        locker.own_runtime().spawn(persist);
     }
 }

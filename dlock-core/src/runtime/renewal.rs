@@ -1,15 +1,24 @@
 //! The one task that keeps all leases of a `Locker` alive, locks and idempotency claims alike.
+//!
+//! It runs on the `Locker`'s own thread, unless a test has paused its caller's clock.
 
-use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 use tokio::{
+    runtime::{self, Handle, RuntimeFlavor},
     sync::{Notify, watch},
-    time::Instant,
+    task::JoinHandle,
+    time::{Instant, sleep_until},
 };
+use tokio_util::task::AbortOnDropHandle;
 
+use super::{OwnRuntime, own_runtime::clock_is_real, schedule::Schedule};
 use crate::backend::{Owner, until};
 
 /// Bounds the memory that renewals in flight take.
@@ -17,6 +26,9 @@ const MAX_IN_FLIGHT: usize = 8192;
 
 /// The longest that the driver stays without a lease, once it has noticed.
 const IDLE: Duration = Duration::from_secs(1);
+
+/// Shorter than a third of the shortest lease.
+const LOOK_FOR_A_PAUSE: Duration = Duration::from_millis(20);
 
 /// The pause before a failed renewal is tried again.
 pub(crate) fn retry_pause(lease: Duration) -> Duration {
@@ -30,158 +42,134 @@ pub(crate) trait Renewable: Send + Sync {
 }
 
 pub(crate) struct Renewer {
-    schedule: Mutex<Schedule>,
-    wake: Notify,
+    state: Mutex<State>,
+    /// Weak, so that the driver does not keep its own thread alive.
+    own: Weak<OwnRuntime>,
     doubts: Option<watch::Receiver<()>>,
 }
 
 #[derive(Default)]
-struct Schedule {
-    leases: FxHashMap<Owner, Entry>,
-    by_time: BTreeSet<(Instant, Owner)>,
-    running: bool,
+struct State {
+    schedule: Schedule,
+    driver: Option<Driver>,
     /// When the driver will look next without being woken.
     alarm: Option<Instant>,
+    /// With the time at which it will look.
+    clock_watcher: Option<(AbortOnDropHandle<()>, Instant)>,
 }
 
-struct Entry {
-    lease: Arc<dyn Renewable>,
-    visit: Visit,
-}
-
-#[derive(Clone, Copy)]
-enum Visit {
-    At(Instant),
-    UnderWay { again: bool },
+struct Driver {
+    runtime: runtime::Id,
+    wake: Arc<Notify>,
+    task: JoinHandle<()>,
 }
 
 impl Renewer {
-    pub(crate) fn new(doubts: Option<watch::Receiver<()>>) -> Arc<Self> {
-        Arc::new(Self { schedule: Mutex::default(), wake: Notify::new(), doubts })
+    pub(crate) fn new(own: &Arc<OwnRuntime>, doubts: Option<watch::Receiver<()>>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), own: Arc::downgrade(own), doubts })
     }
 
-    /// The driver starts with the first lease and ends when its alarm finds none, so an idle `Locker` has
-    /// no task and can move between runtimes.
     pub(crate) fn add(self: &Arc<Self>, owner: Owner, lease: Arc<dyn Renewable>, at: Instant) {
-        let mut schedule = self.schedule.lock();
-        schedule.leases.insert(owner, Entry { lease, visit: Visit::At(at) });
-        schedule.by_time.insert((at, owner));
-        if !schedule.running {
-            (schedule.running, schedule.alarm) = (true, Some(at));
-            drop(schedule);
-            let mut doubts = self.doubts.clone();
-            doubts.iter_mut().for_each(watch::Receiver::mark_unchanged);
-            tokio::spawn(Driver { renewer: self.clone(), ended: false }.run(doubts));
-        } else if schedule.alarm.is_none_or(|alarm| at < alarm) {
-            schedule.alarm = Some(at);
-            self.wake.notify_one();
+        let (Some(own), caller) = (self.own.upgrade(), Handle::current()) else { return };
+        let background = own.background();
+        let mut state = self.state.lock();
+        state.schedule.add(owner, lease, at);
+        self.drive_on(&background, &mut state);
+        state.wake_by(at);
+        let can_be_paused =
+            caller.runtime_flavor() == RuntimeFlavor::CurrentThread && caller.id() != background.id();
+        if can_be_paused
+            && state.clock_watcher.as_ref().is_none_or(|(task, due)| *due > at || task.is_finished())
+        {
+            state.clock_watcher = Some(self.watch_clock(&caller, at));
         }
     }
 
     pub(crate) fn remove(&self, owner: Owner) {
-        let mut schedule = self.schedule.lock();
-        let entry = schedule.leases.remove(&owner);
-        if let Some(Entry { visit: Visit::At(at), .. }) = entry {
-            schedule.by_time.remove(&(at, owner));
-        }
+        // Dropped once the state is unlocked.
+        let _lease = self.state.lock().schedule.remove(owner);
     }
 
-    /// Brings the next visit forward to now.
-    pub(crate) fn hasten(&self, owner: Owner) {
-        self.schedule.lock().hasten(owner, Instant::now());
-        self.wake.notify_one();
-    }
-}
-
-impl Schedule {
-    fn hasten(&mut self, owner: Owner, now: Instant) {
-        let Some(entry) = self.leases.get_mut(&owner) else { return };
-        match &mut entry.visit {
-            Visit::UnderWay { again } => *again = true,
-            Visit::At(at) => {
-                self.by_time.remove(&(*at, owner));
-                *at = now.min(*at);
-                self.by_time.insert((*at, owner));
-            }
-        }
+    /// Brings the next visit forward, if it is due after `latest`.
+    pub(crate) fn hasten(&self, owner: Owner, latest: Instant) {
+        let mut state = self.state.lock();
+        state.schedule.hasten(owner, latest);
+        state.wake_by(latest);
     }
 
-    fn hasten_all(&mut self) {
-        let now = Instant::now();
-        for owner in self.leases.keys().copied().collect::<Vec<_>>() {
-            self.hasten(owner, now);
-        }
-    }
-
-    fn take_due(&mut self, now: Instant) -> Option<(Owner, Arc<dyn Renewable>)> {
-        let &(_, owner) = self.by_time.first().filter(|(at, _)| *at <= now)?;
-        self.by_time.pop_first();
-        let entry = self.leases.get_mut(&owner)?;
-        entry.visit = Visit::UnderWay { again: false };
-        Some((owner, entry.lease.clone()))
-    }
-
-    fn visited(&mut self, owner: Owner, next: Option<Instant>) {
-        let Some(entry) = self.leases.get_mut(&owner) else { return };
-        let Some(next) = next else {
-            self.leases.remove(&owner);
+    /// The driver starts with the first lease, and ends when its alarm finds none.
+    fn drive_on(self: &Arc<Self>, runtime: &Handle, state: &mut State) {
+        if state.driver.as_ref().is_some_and(|it| it.runtime == runtime.id() && !it.task.is_finished()) {
             return;
-        };
-        let at = if matches!(entry.visit, Visit::UnderWay { again: true }) { Instant::now() } else { next };
-        entry.visit = Visit::At(at);
-        self.by_time.insert((at, owner));
+        }
+        if let Some(earlier) = state.driver.take() {
+            earlier.task.abort();
+            state.schedule.abandon_visits();
+        }
+        let (wake, mut doubts) = (Arc::new(Notify::new()), self.doubts.clone());
+        doubts.iter_mut().for_each(watch::Receiver::mark_unchanged);
+        let task = runtime.spawn(self.clone().drive(wake.clone(), doubts));
+        (state.driver, state.alarm) = (Some(Driver { runtime: runtime.id(), wake, task }), None);
     }
-}
 
-struct Driver {
-    renewer: Arc<Renewer>,
-    ended: bool,
-}
-
-impl Driver {
-    async fn run(mut self, mut doubts: Option<watch::Receiver<()>>) {
+    async fn drive(self: Arc<Self>, wake: Arc<Notify>, mut doubts: Option<watch::Receiver<()>>) {
         let mut visits = FuturesUnordered::new();
         loop {
             let alarm = {
-                let mut schedule = self.renewer.schedule.lock();
-                let now = Instant::now();
+                let (mut state, now) = (self.state.lock(), Instant::now());
+                if !state.driver.as_ref().is_some_and(|driver| Arc::ptr_eq(&driver.wake, &wake)) {
+                    return;
+                }
                 // Ending at once would cost a single caller a new task for every lock.
-                let last_alarm =
-                    schedule.alarm.filter(|alarm| *alarm > now).map(|alarm| alarm.min(now + IDLE));
-                if schedule.leases.is_empty() && visits.is_empty() && last_alarm.is_none() {
-                    *schedule = Schedule::default();
-                    self.ended = true;
+                let last_alarm = state.alarm.filter(|alarm| *alarm > now).map(|alarm| alarm.min(now + IDLE));
+                if state.schedule.is_empty() && visits.is_empty() && last_alarm.is_none() {
+                    (state.schedule, state.driver) = Default::default();
                     return;
                 }
                 while visits.len() < MAX_IN_FLIGHT
-                    && let Some((owner, lease)) = schedule.take_due(now)
+                    && let Some((owner, lease)) = state.schedule.take_due(now)
                 {
                     visits.push(async move { (owner, lease.tend().await) });
                 }
-                schedule.alarm = schedule.by_time.first().map(|&(at, _)| at).or(last_alarm);
-                schedule.alarm.filter(|_| visits.len() < MAX_IN_FLIGHT)
+                state.alarm = state.schedule.next_visit().or(last_alarm);
+                state.alarm.filter(|_| visits.len() < MAX_IN_FLIGHT)
             };
             tokio::select! {
-                Some((owner, next)) = visits.next() => self.renewer.schedule.lock().visited(owner, next),
-                () = doubt(&mut doubts) => self.renewer.schedule.lock().hasten_all(),
-                _ = until(alarm, self.renewer.wake.notified()) => {}
+                Some((owner, next)) = visits.next() => match next {
+                    Some(next) => self.state.lock().schedule.visited(owner, next),
+                    None => self.remove(owner),
+                },
+                () = doubt(&mut doubts) => self.state.lock().schedule.hasten_all(),
+                _ = until(alarm, wake.notified()) => {}
             }
         }
     }
+
+    /// Moves the driver to `runtime` if its clock is paused while leases are held.
+    fn watch_clock(self: &Arc<Self>, runtime: &Handle, due: Instant) -> (AbortOnDropHandle<()>, Instant) {
+        let renewer = self.clone();
+        let look = async move {
+            sleep_until(due).await;
+            let (mut state, runtime) = (renewer.state.lock(), Handle::current());
+            if state.schedule.is_empty() {
+                return;
+            }
+            if clock_is_real() {
+                let next = state.schedule.next_visit().unwrap_or(due).max(Instant::now() + LOOK_FOR_A_PAUSE);
+                state.clock_watcher = Some(renewer.watch_clock(&runtime, next));
+            } else {
+                renewer.drive_on(&runtime, &mut state);
+            }
+        };
+        (AbortOnDropHandle::new(runtime.spawn(look)), due)
+    }
 }
 
-/// A driver that dies with its runtime leaves its work to the next one.
-impl Drop for Driver {
-    fn drop(&mut self) {
-        if self.ended {
-            return;
-        }
-        let mut schedule = self.renewer.schedule.lock();
-        schedule.running = false;
-        let cut_short =
-            schedule.leases.iter().filter(|(_, entry)| matches!(entry.visit, Visit::UnderWay { .. }));
-        for owner in cut_short.map(|(owner, _)| *owner).collect::<Vec<_>>() {
-            schedule.visited(owner, Some(Instant::now()));
+impl State {
+    fn wake_by(&mut self, at: Instant) {
+        if self.alarm.is_none_or(|alarm| at < alarm) {
+            self.alarm = Some(at);
+            self.driver.iter().for_each(|driver| driver.wake.notify_one());
         }
     }
 }

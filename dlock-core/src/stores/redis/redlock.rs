@@ -15,7 +15,9 @@ use super::{
 };
 use crate::{
     LockError,
-    backend::{Address, Answer, Backend, Backoff, Grant, LockInfo, Owner, Page, Request, poll, retry, until},
+    backend::{
+        Address, Answer, Backend, Backoff, Crowds, Grant, LockInfo, Owner, Page, Request, retry, until,
+    },
 };
 
 /// How long the last members may take once a majority has answered without agreeing.
@@ -24,6 +26,7 @@ const STRAGGLER_GRACE: Duration = Duration::from_millis(50);
 pub(super) struct Redlock {
     members: Vec<Client>,
     backoff: Backoff,
+    crowds: Crowds,
     /// The attempt that won, for each held lock. Each attempt has a value of its own, so that the
     /// late release of a failed one cannot take a vote from the next.
     winners: Mutex<HashMap<Owner, u64>>,
@@ -53,6 +56,7 @@ impl Redlock {
         Ok(Self {
             members: Client::independent(Arc::new(config), addresses).await?,
             backoff,
+            crowds: Crowds::default(),
             winners: Mutex::default(),
         })
     }
@@ -128,7 +132,7 @@ impl Redlock {
 impl Backend for Redlock {
     fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
         let mut attempts = 0;
-        Box::pin(poll(request, &self.backoff, move || {
+        Box::pin(self.crowds.poll(request, &self.backoff, move || {
             attempts += 1;
             self.attempt(request, attempts)
         }))

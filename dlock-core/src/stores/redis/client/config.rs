@@ -4,7 +4,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{runtime::Handle, sync::watch};
 
 use super::{super::keys::Keys, Dialer, Epoch, long_lease::Holders};
 use crate::{
@@ -15,6 +15,8 @@ use crate::{
 /// What all connections of one `Locker` share.
 pub(crate) struct Config {
     pub(crate) dialer: Dialer,
+    /// The `Locker`'s own, for tasks that serve more than one caller.
+    pub(crate) runtime: Handle,
     pub(crate) keys: Keys,
     pub(crate) lease: Duration,
     pub(crate) timeout: Duration,
@@ -44,6 +46,7 @@ impl Config {
         let id = format!("{:016x}", rand::random::<u64>());
         Ok(Self {
             dialer,
+            runtime: Handle::current(),
             keys: Keys::new(options.prefix(), clustered)?,
             lease: settings.lease,
             timeout: settings.timeout,

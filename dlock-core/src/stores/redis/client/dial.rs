@@ -40,12 +40,8 @@ impl Dialer {
         let open = async {
             #[cfg(feature = "deadpool-redis")]
             if let Self::Pool(pool) = self {
-                // Taken for good: a checkout for each command would cost a round trip and end pipelining.
-                let taken = pool.get().await.map_err(|error| match error {
-                    deadpool_redis::PoolError::Backend(error) => error,
-                    other => std::io::Error::other(other.to_string()).into(),
-                });
-                let mut connection = deadpool_redis::Connection::take(taken?);
+                // Made as the pool makes its own. One that it has in stock would depend on another runtime.
+                let mut connection = deadpool::managed::Manager::create(pool.manager()).await?;
                 connection.set_response_timeout(NO_TIMEOUT);
                 return Ok(connection);
             }

@@ -83,7 +83,7 @@ impl Node {
             announcement: Default::default(),
         });
         let keeper = Keeper { config: config.clone(), locator: locator.clone(), past, trust, publisher };
-        Arc::new(Self { state, locator, _keeper: AbortOnDropHandle::new(tokio::spawn(keeper.run())) })
+        Arc::new(Self { state, locator, _keeper: AbortOnDropHandle::new(config.runtime.spawn(keeper.run())) })
     }
 
     /// Never waits. Once running, whatever keeps a server away is an outage, even a changed password.

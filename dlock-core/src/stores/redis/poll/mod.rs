@@ -16,7 +16,7 @@ use super::{
 use crate::{
     LockError,
     backend::{
-        Answer, Backend, Backoff, Grant, LockInfo, Owner, Page, RecordStore, Request, batch::Grouping, poll,
+        Answer, Backend, Backoff, Crowds, Grant, LockInfo, Owner, Page, RecordStore, Request, batch::Grouping,
     },
 };
 
@@ -43,12 +43,14 @@ pub(crate) struct Polling<T> {
     recipe: &'static Recipe,
     tokens: T,
     backoff: Backoff,
+    crowds: Crowds,
     records: Arc<RedisRecords>,
 }
 
 impl<T: Tokens> Polling<T> {
     pub(crate) fn new(client: Client, recipe: &'static Recipe, tokens: T, backoff: Backoff) -> Self {
-        Self { records: RedisRecords::start(&client, Grouping::Apart), client, recipe, tokens, backoff }
+        let records = RedisRecords::start(&client, Grouping::Apart);
+        Self { client, recipe, tokens, backoff, crowds: Crowds::default(), records }
     }
 
     async fn attempt(&self, request: &Request, entry: &[u8]) -> Result<Option<Grant>, LockError> {
@@ -67,7 +69,7 @@ impl<T: Tokens> Backend for Polling<T> {
     fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
         Box::pin(async move {
             let entry = entry::plain(request.owner, request);
-            poll(request, &self.backoff, || self.attempt(request, &entry)).await
+            self.crowds.poll(request, &self.backoff, || self.attempt(request, &entry)).await
         })
     }
 

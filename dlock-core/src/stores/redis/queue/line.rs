@@ -155,9 +155,9 @@ impl Lines {
             latest: position.clone(),
             failure: None,
             checking_since: None,
-            _checker: AbortOnDropHandle::new(tokio::spawn(
-                self.clone().check(key.clone(), position.next_expiry),
-            )),
+            _checker: AbortOnDropHandle::new(
+                self.client.config().runtime.spawn(self.clone().check(key.clone(), position.next_expiry)),
+            ),
         });
         line.seats.insert(position.place, seat.clone());
         (line.latest, line.failure) = (position, None);
