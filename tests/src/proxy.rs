@@ -10,7 +10,7 @@ use tokio::{
         tcp::{OwnedReadHalf, OwnedWriteHalf},
     },
     sync::{mpsc, watch},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -27,7 +27,13 @@ pub enum Network {
     /// Each direction is this much slower.
     Delayed(Duration),
     RepliesDelayed(Duration),
+    /// Each direction of each connection carries no more than this.
+    Throttled {
+        bytes_per_second: u32,
+    },
     RequestsHeld,
+    /// A connection's requests are held from the first piece with more bytes than this.
+    RequestsOverHeld(usize),
     RepliesHeld,
     Silent,
     /// New connections are closed at once.
@@ -211,7 +217,15 @@ impl Connection<'_> {
                     if let Some(due) = due {
                         sleep_until(due).await;
                     }
-                    _ = network.wait_for(|now| *now != held && *now != Network::Silent).await;
+                    let length = chunk.as_ref().map_or(0, Vec::len);
+                    let is_open = |now: &Network| match *now {
+                        Network::RequestsOverHeld(most) => !requests || length <= most,
+                        now => now != held && now != Network::Silent,
+                    };
+                    let now = network.wait_for(is_open).await.map(|now| *now).ok();
+                    if let Some(Network::Throttled { bytes_per_second }) = now {
+                        sleep(Duration::from_secs(length as u64) / bytes_per_second).await;
+                    }
                 };
                 self.open.hold_back.run_until_cancelled(passes).await;
                 if self.open.hold_back.is_cancelled() {

@@ -10,6 +10,7 @@ mod outside;
 mod postgres;
 mod redis;
 mod service;
+mod strain;
 mod support;
 mod timing;
 mod transactions;

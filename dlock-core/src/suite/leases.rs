@@ -69,6 +69,18 @@ pub(super) async fn hold_at_least_outlasts_the_guard_and_the_lease(context: Cont
     assert!(started.elapsed() >= LEASE * 2, "it was let go early");
 }
 
+pub(super) async fn hold_at_least_outlasts_the_process(context: Context) {
+    let (locker, key) = (context.locker().await, context.key("a"));
+    let (theirs, least, started) = (key.clone(), LEASE * 4, Instant::now());
+    let job = async move |locker: crate::Locker| {
+        assert_eq!(locker.run_once(theirs, least, async {}).await, Ok(Some(())));
+        locker.shutdown().await;
+    };
+    context.crash_after(job).await;
+    drop(locker.lock(&key).await.unwrap());
+    assert!(started.elapsed() >= least, "it was let go early");
+}
+
 pub(super) async fn run_out_keeps_the_lock_until_its_lease_ends(context: Context) {
     let ((one, other), key) = (context.pair().await, context.key("a"));
     let started = Instant::now();

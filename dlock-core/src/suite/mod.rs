@@ -43,6 +43,7 @@ const EVERY_STRATEGY: &[Case] = cases![
     leases::max_hold_tells_the_holder_before_a_successor_enters,
     leases::a_crashed_holder_is_succeeded,
     leases::hold_at_least_outlasts_the_guard_and_the_lease,
+    leases::hold_at_least_outlasts_the_process,
     leases::run_out_keeps_the_lock_until_its_lease_ends,
     leases::an_older_renewal_or_grant_undoes_no_later_one,
     exclusion::a_held_key_is_busy,
@@ -78,6 +79,8 @@ const NO_SHAPES: &[Case] = cases![shapes::other_shapes_are_refused];
 #[must_use]
 pub struct Suite {
     builder: Arc<dyn Fn() -> Builder + Send + Sync>,
+    /// Many TLS handshakes at once would stall a small server for longer than the short lease allows.
+    connecting: Arc<tokio::sync::Mutex<()>>,
     ordered: bool,
     shapes: bool,
 }
@@ -85,7 +88,7 @@ pub struct Suite {
 impl Suite {
     /// Each call of `builder` must give a separate `Locker` on the same store.
     pub fn new(builder: impl Fn() -> Builder + Send + Sync + 'static) -> Self {
-        Self { builder: Arc::new(builder), ordered: false, shapes: false }
+        Self { builder: Arc::new(builder), connecting: Arc::default(), ordered: false, shapes: false }
     }
 
     /// The strategy serves waiters in arrival order, so check that too.
@@ -152,6 +155,7 @@ impl Context {
 
     async fn passing_locker(&self) -> Locker {
         let builder = (self.suite.builder)().lease(LEASE).wait(PATIENCE).operation_timeout(PATIENCE / 6);
+        let _turn = self.suite.connecting.lock().await;
         builder.connect().await.expect("the store is up")
     }
 
@@ -159,7 +163,7 @@ impl Context {
         (self.locker().await, self.locker().await)
     }
 
-    /// Runs `work` with a `Locker` in a runtime of its own, then stops that runtime dead.
+    /// Runs `work` with a `Locker` in a runtime of its own, then stops that runtime and the `Locker`'s dead.
     async fn crash_after<T, F>(&self, work: impl FnOnce(Locker) -> F + Send + 'static)
     where
         F: Future<Output = T>,
@@ -167,7 +171,12 @@ impl Context {
         let context = self.clone();
         let crash = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            std::mem::forget(runtime.block_on(async { work(context.passing_locker().await).await }));
+            runtime.block_on(async {
+                let locker = context.passing_locker().await;
+                std::mem::forget(work(locker.clone()).await);
+                locker.own_runtime().crash().await;
+                std::mem::forget(locker);
+            });
         };
         tokio::task::spawn_blocking(crash).await.unwrap();
     }

@@ -36,7 +36,7 @@ pub struct ZooKeeper {
     pub port: u16,
     pub process: Process,
     command: Command,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl ZooKeeper {
@@ -84,7 +84,7 @@ impl ZooKeeper {
         std::fs::write(folder.path().join("myid"), id.to_string()).unwrap();
         let mut command = java(&["netty-codec", "netty-resolver", "netty-transport-native-unix-common"]);
         command.arg(main).arg(file).stdout(Stdio::null());
-        Self { port, process: Process::spawn(&mut command), command, _folder: folder }
+        Self { port, process: Process::spawn(&mut command), command, folder }
     }
 
     pub fn url(&self) -> String {
@@ -99,6 +99,13 @@ impl ZooKeeper {
     pub async fn restart(&mut self) {
         self.relaunch();
         self.until_up().await;
+    }
+
+    /// Restarts it with more lines in its zoo.cfg, which replace earlier ones.
+    pub async fn restart_with(&mut self, config: &str) {
+        let file = self.folder.path().join("zoo.cfg");
+        std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + "\n" + config).unwrap();
+        self.restart().await;
     }
 
     fn relaunch(&mut self) {

@@ -2,11 +2,11 @@ mod behaviour;
 mod connecting;
 mod curator;
 mod failover;
+mod kept;
 mod leftovers;
 mod line;
 mod lost_messages;
 mod revoking;
-mod runtimes;
 mod sessions;
 
 use std::time::Duration;

@@ -6,7 +6,7 @@ use dlock_tests::{
     proxy::{Network, Proxy, Trap},
     zookeeper::ZooKeeper,
 };
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::time::{Instant, sleep_until};
 
 use super::{SHORT, STRATEGIES, Scene, builder, holder_path, locker, until_waiting};
@@ -87,7 +87,7 @@ async fn a_grant_just_after_a_freeze_is_not_trusted_past_the_old_countdown() {
     let (scene, session) = (Scene::start().await, SHORT * 3);
     let locker = builder(scene.proxy.port, "sequential").lease(session).connect().await.unwrap();
     let frozen = Instant::now();
-    // Stops the whole runtime, and the client with it.
+    // Stops the proxy too, so that the server hears nothing.
     std::thread::sleep(session * 11 / 20);
     let thawed = Instant::now();
     let guard = locker.lock("a").await.unwrap();
@@ -95,4 +95,23 @@ async fn a_grant_just_after_a_freeze_is_not_trusted_past_the_old_countdown() {
     scene.proxy.cut();
     sleep_until(frozen + session).await;
     assert!(guard.is_lost() || was_reported);
+}
+
+#[tokio::test]
+async fn a_session_that_a_server_shortens_is_trusted_for_less() {
+    let mut scene = Scene::start().await;
+    let guard = locker(scene.proxy.port, "sequential").await.lock("a").await.unwrap();
+    let mut lost = Box::pin(guard.lost());
+    assert!((&mut lost).now_or_never().is_none());
+    scene.server.restart_with("maxSessionTimeout=5000").await;
+    let other = locker(scene.server.port, "sequential").await;
+    let is_back = || async { scene.server.word("cons").await.matches("to=5000").count() >= 3 };
+    eventually("the holder is back", is_back).await;
+    sleep_until(Instant::now() + SHORT).await;
+    scene.proxy.set(Network::Silent);
+    tokio::select! {
+        biased;
+        () = lost => {}
+        successor = other.lock("a").into_future() => panic!("two holders: {successor:?}"),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
 use tokio::time::sleep;
 use zookeeper_client::{Acls, Client, Connector, Error};
 
@@ -57,9 +57,8 @@ impl Dialer {
     /// The client tries the hosts in random order, and would spend the whole operation timeout on a
     /// silent one. So more attempts join the first until one is through.
     pub(super) async fn dial(&self) -> Result<Client, LockError> {
-        let scheme = if self.secure { "tcp+tls://" } else { "" };
-        let cluster = self.hosts.iter().map(|host| format!("{scheme}{host}")).collect::<Vec<_>>().join(",");
-        let dials = if self.hosts.len() > 1 { MAX_DIALS } else { 1 };
+        let cluster = self.hosts.iter().map(|host| self.endpoint(host)).collect::<Vec<_>>().join(",");
+        let dials = if self.has_several_hosts() { MAX_DIALS } else { 1 };
         let dial = async |turn: u32| {
             if turn > 0 {
                 sleep(self.timeout / MAX_DIALS * turn).await;
@@ -72,6 +71,23 @@ impl Dialer {
             Err(Error::NoHosts | Error::Timeout) => Err(self.unreachable()),
             Err(error) => Err(failure(error)),
         }
+    }
+
+    pub(super) fn has_several_hosts(&self) -> bool {
+        self.hosts.len() > 1
+    }
+
+    /// The timeout that each host gives a new session, or `None` for a host that does not answer.
+    pub(super) fn session_timeouts(&self) -> impl Stream<Item = Option<Duration>> + Unpin {
+        let ask = |endpoint: String| {
+            let connector = self.connector.clone();
+            async move { connector.connect(&endpoint).await.ok().map(|client| client.session_timeout()) }
+        };
+        self.hosts.iter().map(|host| ask(self.endpoint(host))).collect::<FuturesUnordered<_>>()
+    }
+
+    fn endpoint(&self, host: &str) -> String {
+        if self.secure { format!("tcp+tls://{host}") } else { host.into() }
     }
 
     /// The client keeps the exact cause to its own log.

@@ -27,24 +27,51 @@ pub(super) struct Heartbeat {
     beats: Mutex<VecDeque<Beat>>,
     /// The leader's first countdown began after this.
     dialed: Instant,
+    session_timeout: Mutex<Duration>,
     unanswered_since: Mutex<Option<Instant>>,
     wanted: Arc<Notify>,
 }
 
 struct Beat {
     sent: Instant,
-    /// By when the follower has told the leader of it.
-    reported: Instant,
+    answered: Instant,
+}
+
+impl Beat {
+    /// By when the follower has told the leader of it. It reports every half tick, which is a tenth of a
+    /// session of five ticks.
+    fn reported(&self, session_timeout: Duration) -> Instant {
+        self.answered + session_timeout / 5
+    }
 }
 
 impl Heartbeat {
-    pub(super) fn new(dialed: Instant) -> Self {
-        Self { beats: Mutex::default(), dialed, unanswered_since: Mutex::default(), wanted: Arc::default() }
+    pub(super) fn new(dialed: Instant, session_timeout: Duration) -> Self {
+        let (beats, unanswered_since, wanted) = Default::default();
+        Self { beats, dialed, session_timeout: session_timeout.into(), unanswered_since, wanted }
+    }
+
+    pub(super) fn session_timeout(&self) -> Duration {
+        *self.session_timeout.lock()
+    }
+
+    /// False if the session was known to be that short.
+    pub(super) fn shorten(&self, timeout: Duration) -> bool {
+        let mut known = self.session_timeout.lock();
+        let is_shorter = timeout < *known;
+        *known = timeout.min(*known);
+        self.hasten();
+        is_shorter
     }
 
     /// The leader's countdown began no earlier than this, if it accepted a write that was sent at `sent`.
     pub(super) fn heard_before(&self, sent: Instant) -> Instant {
-        self.beats.lock().iter().rfind(|beat| beat.reported <= sent).map_or(self.dialed, |beat| beat.sent)
+        let timeout = self.session_timeout();
+        self.beats
+            .lock()
+            .iter()
+            .rfind(|beat| beat.reported(timeout) <= sent)
+            .map_or(self.dialed, |beat| beat.sent)
     }
 
     pub(super) fn hasten(&self) {
@@ -57,10 +84,9 @@ impl Heartbeat {
 
     fn answered(&self, sent: Instant, session_timeout: Duration) {
         let (now, mut beats) = (Instant::now(), self.beats.lock());
-        // A follower reports every half tick, which is a tenth of a session of five ticks.
-        beats.push_back(Beat { sent, reported: now + session_timeout / 5 });
+        beats.push_back(Beat { sent, answered: now });
         // A write that is answered late still needs the beats from before it was sent.
-        while beats.get(1).is_some_and(|next| next.reported + session_timeout <= now) {
+        while beats.get(1).is_some_and(|next| next.reported(session_timeout) + session_timeout <= now) {
             beats.pop_front();
         }
     }
@@ -75,7 +101,7 @@ pub(super) async fn beat(session: Weak<Session>, mut link: watch::Receiver<bool>
         // Unlike a read, this goes to the leader, and unlike a write it is not logged.
         let is_answered = session.client.sync("/").await.is_ok();
         *heartbeat.unanswered_since.lock() = None;
-        let (session_timeout, wanted) = (session.client.session_timeout(), heartbeat.wanted.clone());
+        let (session_timeout, wanted) = (heartbeat.session_timeout(), heartbeat.wanted.clone());
         if is_answered {
             heartbeat.answered(sent, session_timeout);
         }

@@ -14,6 +14,8 @@ use crate::{
 /// Near 2^31 the server starts to repeat and negate sequence numbers.
 const LAST_TRUSTED_SEQUENCE: u64 = (1 << 31) - (1 << 24);
 
+const OWNER_MARK_BYTES: usize = "_c_".len() + 36;
+
 /// The start of every node name of this owner, as Curator writes it.
 pub(super) fn owner_mark(owner: Owner) -> String {
     let id = owner.to_string();
@@ -38,13 +40,21 @@ pub(super) struct Place {
 }
 
 impl Place {
-    /// Stands for a node that has not been made.
-    pub(super) fn newcomer(shape: Shape) -> Self {
-        Self { name: String::new(), shape, rank: None }
+    /// How many of this shape can hold a lock together.
+    pub(super) fn room(shape: Shape) -> usize {
+        match shape {
+            Shape::Exclusive => 1,
+            Shape::Shared => usize::MAX,
+            Shape::Permits(count) => count as usize,
+        }
+    }
+
+    pub(super) fn has_owner_of(&self, other: &Self) -> bool {
+        self.name.get(..OWNER_MARK_BYTES) == other.name.get(..OWNER_MARK_BYTES)
     }
 
     /// Any sequential node is a contender, and one of another library is taken for a writer.
-    fn parse(name: String) -> Option<Self> {
+    pub(super) fn parse(name: String) -> Option<Self> {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let digits = &name[stem.len()..];
         if digits.len() < 9 {
@@ -99,27 +109,23 @@ impl Line {
     /// The places at the front that hold the lock.
     pub(super) fn holders(&self) -> &[Place] {
         let Some(first) = self.0.first() else { return &[] };
-        let room = match first.shape {
-            Shape::Exclusive => 1,
-            Shape::Shared => usize::MAX,
-            Shape::Permits(count) => count as usize,
-        };
+        let room = Place::room(first.shape);
         &self.0[..self.0.iter().take(room).take_while(|place| place.shape == first.shape).count()]
     }
 
-    pub(super) fn turn(&self, index: usize) -> Turn<'_> {
-        let (ahead, shape) = (&self.0[..index], self.0[index].shape);
-        let count = |place: &Place| if let Shape::Permits(count) = place.shape { Some(count) } else { None };
-        if let (Some(ours), Some(theirs)) = (count(&self.0[index]), ahead.iter().find_map(count))
+    /// For a contender at `index`, which for a newcomer is the length of the line.
+    pub(super) fn turn(&self, index: usize, shape: Shape) -> Turn<'_> {
+        let ahead = &self.0[..index];
+        let count = |shape: Shape| if let Shape::Permits(count) = shape { Some(count) } else { None };
+        if let (Some(ours), Some(theirs)) = (count(shape), ahead.iter().find_map(|place| count(place.shape)))
             && ours != theirs
         {
             return Turn::Mismatch(theirs);
         }
-        let holders = self.holders().len();
         match ahead.iter().rfind(|place| shape == Shape::Exclusive || place.shape != shape) {
             Some(blocker) => Turn::After(blocker),
-            None if index < holders => Turn::Hold,
-            None if index == holders => Turn::NextPermit,
+            None if index < Place::room(shape) => Turn::Hold,
+            None if index == Place::room(shape) => Turn::NextPermit,
             None => Turn::PermitAfter(&ahead[index - 1]),
         }
     }

@@ -3,7 +3,9 @@
 mod dial;
 mod errors;
 mod heartbeat;
+mod kept;
 mod line;
+mod listings;
 mod node_data;
 mod operate;
 mod ownership;
@@ -13,17 +15,21 @@ mod removal;
 mod renewals;
 mod sequential;
 mod session;
+mod sessions;
 mod single;
 mod waiter;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-use self::{dial::Dialer, paths::Paths, session::Sessions};
+use tokio::time::Instant;
+
+use self::{dial::Dialer, paths::Paths, sessions::Sessions};
 use crate::{
     LockError,
     backend::{
-        Answer, Backend, Backoff, Grant, LockInfo, Owner, Page, Request, Settings, Shape, StoreUrl, retry,
+        Answer, Backend, Backoff, Crowds, Grant, LockInfo, Owner, Page, Request, Settings, Shape, StoreUrl,
+        retry,
     },
 };
 
@@ -36,7 +42,7 @@ pub(crate) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Bo
     let paths = Paths::new(&url.path, url.options.prefix())?;
     let dialer = Dialer::new(&mut url, settings)?;
     url.options.finish()?;
-    let store = ZooKeeper { sessions: Sessions::new(dialer), paths, strategy };
+    let store = ZooKeeper { sessions: Sessions::new(dialer), paths, strategy, crowds: Crowds::default() };
     match retry("connect", settings.timeout, || store.health()).await {
         Err(error) if error == LockError::no_answer() => Err(store.sessions.dialer.unreachable()),
         outcome => outcome.map(|()| Box::new(store) as _),
@@ -50,9 +56,10 @@ enum Strategy {
 }
 
 struct ZooKeeper {
-    sessions: Sessions,
+    sessions: Arc<Sessions>,
     paths: Paths,
     strategy: Strategy,
+    crowds: Crowds,
 }
 
 impl ZooKeeper {
@@ -93,6 +100,16 @@ impl Backend for ZooKeeper {
             let Some(node) = session.node(request.owner) else { return Ok(None) };
             session.require_link()?;
             session.renew(request, node).await
+        })
+    }
+
+    fn keep<'a>(&'a self, request: &'a Arc<Request>, time: Duration) -> Answer<'a, Option<Duration>> {
+        Box::pin(async move {
+            let Some(session) = self.sessions.current() else { return Ok(None) };
+            let (asked, node) = (Instant::now(), session.node(request.owner));
+            let Some((kept, node)) = self.renew(request, time).await?.zip(node) else { return Ok(None) };
+            kept::write(&session, request, node, &self.paths.lock(&request.key), asked + time).await?;
+            Ok(Some(kept))
         })
     }
 

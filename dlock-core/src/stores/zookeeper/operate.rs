@@ -8,7 +8,8 @@ use zookeeper_client::{CreateMode, Stat};
 use super::{
     ZooKeeper,
     errors::{applied, failure, found, not_a_lock},
-    line::Line,
+    kept::{self, Notes},
+    line::{Line, Place},
     node_data::NodeData,
     session::Session,
 };
@@ -31,18 +32,30 @@ struct HeldNode {
 
 impl Lock {
     async fn read(session: &Session, lock: String) -> Result<Option<Self>, LockError> {
-        let Some((children, stat)) = found(session.client.get_children(&lock).await)? else {
-            return Ok(None);
-        };
-        let (shape, paths, waiters) = if stat.ephemeral_owner != 0 {
-            (Shape::Exclusive, vec![lock], None)
-        } else {
-            let line = Line::of(&session.client, &lock, children).await?;
-            let Some(first) = line.0.first() else { return Ok(None) };
-            let paths: Vec<_> = line.holders().iter().map(|place| format!("{lock}/{}", place.name)).collect();
-            let waiters = line.0.len() - paths.len();
-            (first.shape, paths, Some(waiters))
-        };
+        let (found_lock, notes) = (session.client.get_children(&lock), Notes::read(session, &lock));
+        let (mut shape, mut paths, mut waiters, mut line) =
+            (Shape::Exclusive, Vec::new(), None, Line(Vec::new()));
+        match found(found_lock.await)? {
+            Some((_, stat)) if stat.ephemeral_owner != 0 => paths.push(lock),
+            Some((children, _)) => {
+                line = Line::of(&session.client, &lock, children).await?;
+                shape = line.0.first().map_or(shape, |first| first.shape);
+                paths.extend(line.holders().iter().map(|place| format!("{lock}/{}", place.name)));
+                waiters = Some(line.0.len() - paths.len());
+            }
+            None => {}
+        }
+        let notes = notes.await.map_err(failure)?;
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        let kept: Vec<_> = notes.absent_holders(now, line.holders()).map(|(note, _)| note).collect();
+        if let Some(first) = kept.first() {
+            // Those at the front for whom the notes leave no room still wait.
+            let room = if first.shape == shape { Place::room(shape).saturating_sub(kept.len()) } else { 0 };
+            waiters = waiters.map(|count| count + paths.len().saturating_sub(room));
+            paths.truncate(room);
+            paths.extend(kept.iter().map(|note| format!("{}/{}", notes.folder, note.name)));
+            shape = first.shape;
+        }
         let read = async |path: String| {
             let node = found(session.client.get_data(&path).await)?;
             Ok::<_, LockError>(node.map(|(data, stat)| HeldNode {
@@ -87,10 +100,12 @@ pub(super) async fn list(
 ) -> Result<Page, LockError> {
     let session = store.sessions.connected().await?;
     let children = session.caught_up(|| session.client.list_children(store.paths.root())).await?;
-    let children = found(children)?.unwrap_or_default();
+    let kept = session.client.list_children(&kept::folder_under(store.paths.root())).await;
+    let children = [found(children)?.unwrap_or_default(), found(kept)?.unwrap_or_default()].concat();
     let mut keys: Vec<_> = children.iter().filter_map(|child| store.paths.key_of(child)).collect();
     keys.retain(|key| key.starts_with(prefix) && Some(key.as_str()) > cursor);
     keys.sort_unstable();
+    keys.dedup();
     let mut page = Page { locks: Vec::new(), next: (keys.len() > limit).then(|| keys[limit - 1].clone()) };
     keys.truncate(limit);
     let reads: Vec<_> = keys.iter().map(|key| Lock::read(&session, store.paths.lock(key))).collect();
@@ -107,6 +122,9 @@ pub(super) async fn list(
 
 pub(super) async fn revoke(store: &ZooKeeper, key: &str, owners: &[Option<Owner>]) -> Result<(), LockError> {
     let session = store.sessions.connected().await?;
+    // The notes go first. A holder that is still there then shows, and is told like any other.
+    let notes = Notes::read(&session, &store.paths.lock(key)).await.map_err(failure)?;
+    owners.iter().flatten().for_each(|owner| notes.remove_of(&session, *owner));
     let Some(lock) = Lock::read(&session, store.paths.lock(key)).await? else { return Ok(()) };
     for HeldNode { path, record, stat } in lock.holders {
         let version = Some(stat.version);

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{ZooKeeper, single};
+use super::{ZooKeeper, single, waiter::Step};
 use crate::{
     LockError,
-    backend::{Backoff, Grant, Request, poll},
+    backend::{Backoff, Grant, Request},
 };
 
 pub(super) const BACKOFF: Duration = Duration::from_millis(50);
@@ -18,7 +18,9 @@ pub(super) async fn acquire(
     let lock = &store.paths.lock(&request.key);
     let attempt = || async move {
         let session = store.sessions.connected().await?;
-        single::attempt(store, &session, request, lock).await
+        let _in_flight = session.admit(request).await?;
+        let step = single::attempt(store, &session, request, lock).await?;
+        Ok(if let Step::Granted(grant) = step { Some(grant) } else { None })
     };
-    poll(request, backoff, attempt).await
+    store.crowds.poll(request, backoff, attempt).await
 }

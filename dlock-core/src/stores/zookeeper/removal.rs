@@ -1,16 +1,16 @@
 //! Deletes that go on until they are done, since a node outlives any lease while its session does.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared, join_all},
 };
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
-    sequential,
+    kept, sequential,
     session::{Node, Session},
     single,
 };
@@ -18,6 +18,9 @@ use crate::{
     LockError,
     backend::{Owner, Pauses, Request, count_failure},
 };
+
+/// A note is written a moment after core has worked out its length, and so ends that much after the release.
+const ROUNDING: Duration = Duration::from_millis(50);
 
 type Outcome = Shared<BoxFuture<'static, Result<(), LockError>>>;
 
@@ -34,7 +37,7 @@ impl Removals {
     }
 }
 
-/// Sends the first request before it returns. The rest does not depend on the future being polled.
+/// Sends the first request before it returns, if the session has room. The rest does not depend on the future being polled.
 pub(super) fn start(
     session: Arc<Session>,
     request: &Request,
@@ -83,10 +86,17 @@ async fn persist(
 ) -> Result<(), LockError> {
     let mut pauses = Pauses::default();
     loop {
+        let in_flight = session.in_flight.acquire().await;
+        if let Some(note) = node.as_ref().and_then(|node| node.note.as_ref())
+            && note.ends < Instant::now() + ROUNDING
+        {
+            kept::remove(session, &note.path);
+        }
         let result = match in_line {
             true => sequential::remove(session, owner, node.as_ref(), lock).await,
             false => single::remove(session, owner, node.as_ref(), lock).await,
         };
+        drop(in_flight);
         match result {
             Err(error) if error.is_outage() => count_failure("release", &error),
             result => return result,

@@ -1,14 +1,18 @@
 //! `sequential`: a line of ephemeral children under a container, each waiter watching one ahead of it.
 
+use std::sync::Arc;
+
 use tokio::time::Instant;
 use zookeeper_client::{CreateMode, Error, MultiWriteResult, OneshotWatcher, Stat};
 
 use super::{
     ZooKeeper,
     errors::{applied, failure, found},
-    line::{Line, Place, Turn, owner_mark, stem},
+    kept::Notes,
+    line::{Line, Turn, owner_mark, stem},
+    listings,
     node_data::NodeData,
-    session::{Node, Session, final_stat},
+    session::{Node, Session, Write, final_stat},
     waiter::{Step, wait},
 };
 use crate::{
@@ -34,26 +38,26 @@ pub(super) async fn acquire(store: &ZooKeeper, request: &Request) -> Result<Gran
 /// `None` when things changed under it, and another look is due at once.
 async fn advance(
     store: &ZooKeeper,
-    session: &Session,
+    session: &Arc<Session>,
     request: &Request,
     lock: &str,
 ) -> Result<Option<Step>, LockError> {
     let client = &session.client;
     let known = session.nodes.lock().get(&request.owner).cloned();
-    let (node, children) = match known {
-        Some(Some(node)) => (node, client.list_children(lock).await),
+    let node = match known {
+        Some(Some(node)) => node,
         Some(None) => {
             match recover(session, request.owner, lock).await? {
-                Some(node) => session.note(request.owner, Some(node)),
+                Some(node) => session.remember(request.owner, Some(node)),
                 None => session.forget(request.owner),
             }
             return Ok(None);
         }
         None => {
-            session.note(request.owner, None);
+            session.remember(request.owner, None);
             let stem = format!("{lock}/{}", stem(request.owner, request.shape));
             match found_line(session, request, lock, &stem).await {
-                Ok(grant) => return Ok(Some(Step::Granted(grant))),
+                Ok(step) => return Ok(Some(step)),
                 Err(Error::NodeExists) => {}
                 Err(Error::NoNode) => return session.make_root(store.paths.root()).await.map(|()| None),
                 Err(error) => return Err(failure(error)),
@@ -64,9 +68,7 @@ async fn advance(
                 return Ok(Some(Step::Blocked(None)));
             }
             let options = session.options(CreateMode::EphemeralSequential);
-            let (created, children) =
-                (client.create(&stem, &NodeData::live(request), &options), client.list_children(lock));
-            let node = match created.await {
+            let node = match client.create(&stem, &NodeData::live(request), &options).await {
                 Ok((stat, sequence)) => Node::new(format!("{stem}{sequence}"), &stat),
                 Err(error @ (Error::NoNode | Error::NoChildrenForEphemerals)) => {
                     session.forget(request.owner);
@@ -78,17 +80,17 @@ async fn advance(
                 }
                 Err(error) => return Err(failure(error)),
             };
-            session.note(request.owner, Some(node.clone()));
-            (node, children.await)
+            session.remember(request.owner, Some(node.clone()));
+            node
         }
     };
-    let line = Line::of(client, lock, found(children)?.unwrap_or_default()).await?;
+    let line = listings::read(session, lock).await?;
     let Some(index) = line.0.iter().position(|place| place.name == node.path[lock.len() + 1..]) else {
         session.forget(request.owner);
         return Ok(None);
     };
-    match line.turn(index) {
-        Turn::Hold => Ok(session.confirm(request, node).await?.map(Step::Granted)),
+    match line.turn(index, request.shape) {
+        Turn::Hold => session.confirm(request, lock, node, &line.0[..index]).await,
         Turn::Mismatch(theirs) => Err(request.permit_mismatch(theirs)),
         _ if !request.waits() => Ok(Some(Step::Blocked(None))),
         _ => Ok(watch_ahead(session, lock, &line, index).await?.map(|watcher| Step::Blocked(Some(watcher)))),
@@ -96,25 +98,26 @@ async fn advance(
 }
 
 /// Makes the parent and its first child in one transaction, whose success proves that we are alone.
-async fn found_line(session: &Session, request: &Request, lock: &str, stem: &str) -> Result<Grant, Error> {
+async fn found_line(session: &Session, request: &Request, lock: &str, stem: &str) -> Result<Step, Error> {
     let mut writer = session.client.new_multi_writer();
     writer.add_create(lock, &[], &session.options(CreateMode::Container))?;
     writer.add_create(stem, &NodeData::live(request), &session.options(CreateMode::EphemeralSequential))?;
     writer.add_set_data(lock, &[], None)?;
     let sent = Instant::now();
-    let results = writer.commit().await?;
+    let (results, notes) = (writer.commit(), Notes::read(session, lock));
+    let results = results.await?;
     let stat = final_stat(&results)?;
     let Some(MultiWriteResult::Create { path, .. }) = results.into_iter().nth(1) else {
         return Err(Error::UnexpectedError("a transaction's reply lacks its path".into()));
     };
-    Ok(session.grant(request, Node { path, created: stat.czxid, founder: true }, sent, &stat))
+    let mut node = Node::new(path, &stat);
+    node.founder = true;
+    Ok(session.grant(request, node, Write { sent, stat, notes: notes.await? }, &[]))
 }
 
-async fn has_room(session: &Session, request: &Request, lock: &str) -> Result<bool, LockError> {
-    let children = found(session.client.list_children(lock).await)?.unwrap_or_default();
-    let mut line = Line::of(&session.client, lock, children).await?;
-    line.0.push(Place::newcomer(request.shape));
-    match line.turn(line.0.len() - 1) {
+async fn has_room(session: &Arc<Session>, request: &Request, lock: &str) -> Result<bool, LockError> {
+    let line = listings::read(session, lock).await?;
+    match line.turn(line.0.len(), request.shape) {
         Turn::Mismatch(theirs) => Err(request.permit_mismatch(theirs)),
         turn => Ok(matches!(turn, Turn::Hold)),
     }
@@ -128,7 +131,7 @@ async fn watch_ahead(
     index: usize,
 ) -> Result<Option<OneshotWatcher>, LockError> {
     let client = &session.client;
-    match line.turn(index) {
+    match line.turn(index, line.0[index].shape) {
         Turn::After(place) => {
             // Unlike a data watch, this sleeps through the node's grant and revocation.
             let watched = client.list_and_watch_children(&format!("{lock}/{}", place.name)).await;

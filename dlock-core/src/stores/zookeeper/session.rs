@@ -1,100 +1,34 @@
-//! A session, the nodes that it has made, and its replacement when it ends.
+//! A session, and the nodes that it has made.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::watch, time::Instant};
-use zookeeper_client::{
-    Acls, Client, CreateMode, CreateOptions, Error, MultiWriteResult, SessionState, Stat, StateWatcher,
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, SemaphorePermit, watch},
+    time::{Instant, timeout},
 };
+use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, MultiWriteResult, Stat};
 
 use super::{
-    dial::Dialer,
     errors::{applied, failure, found},
-    heartbeat::{Heartbeat, beat},
+    heartbeat::Heartbeat,
+    kept::{Notes, OwnNote},
+    line::Place,
+    listings::Listings,
     node_data::NodeData,
     ownership::Ownership,
     removal::Removals,
     renewals::Renewals,
+    waiter::Step,
 };
 use crate::{
     LockError,
     backend::{Grant, Owner, Request},
 };
 
-pub(super) struct Sessions {
-    pub(super) dialer: Dialer,
-    latest: Mutex<Option<Arc<Session>>>,
-    dialing: tokio::sync::Mutex<()>,
-    doubts: watch::Sender<()>,
-}
-
-impl Sessions {
-    pub(super) fn new(dialer: Dialer) -> Self {
-        Self { dialer, latest: Mutex::default(), dialing: Default::default(), doubts: watch::Sender::new(()) }
-    }
-
-    pub(super) fn doubts(&self) -> watch::Receiver<()> {
-        self.doubts.subscribe()
-    }
-
-    /// The session, connected or not, unless it has ended.
-    pub(super) fn current(&self) -> Option<Arc<Session>> {
-        self.latest.lock().clone().filter(|session| !session.has_ended())
-    }
-
-    /// A session that can be used now, which is a new one if the last has ended.
-    pub(super) async fn connected(&self) -> Result<Arc<Session>, LockError> {
-        let session = match self.current() {
-            Some(session) => session,
-            None => Box::pin(self.replace()).await?,
-        };
-        session.require_link()?;
-        Ok(session)
-    }
-
-    async fn replace(&self) -> Result<Arc<Session>, LockError> {
-        let _turn = self.dialing.lock().await;
-        if let Some(session) = self.current() {
-            return Ok(session);
-        }
-        let heartbeat = Heartbeat::new(Instant::now());
-        let client = self.dialer.dial().await?;
-        let (linked, link) = watch::channel(true);
-        tokio::spawn(follow(client.state_watcher(), linked, self.doubts.clone()));
-        let (nodes, ownership, removals, renewals) = Default::default();
-        let (acls, runtime) = (self.dialer.acls, Handle::current());
-        let session = Arc::new(Session {
-            client,
-            acls,
-            runtime,
-            link,
-            heartbeat,
-            nodes,
-            ownership,
-            removals,
-            renewals,
-        });
-        tokio::spawn(beat(Arc::downgrade(&session), session.link.clone()));
-        Ok(self.latest.lock().insert(session).clone())
-    }
-}
-
-/// Holds no client, so that dropping the last one closes the session.
-async fn follow(mut states: StateWatcher, linked: watch::Sender<bool>, doubts: watch::Sender<()>) {
-    let mut state = states.state();
-    while !state.is_terminated() {
-        let connected = state == SessionState::SyncConnected;
-        linked.send_replace(connected);
-        if connected {
-            doubts.send_replace(());
-        }
-        state = states.changed().await;
-    }
-    tracing::debug!(%state, "the ZooKeeper session has ended");
-    drop(linked);
-    doubts.send_replace(());
-}
+/// The server answers a session in order, so this bounds what a renewal can find ahead of it.
+const MAX_IN_FLIGHT: usize = 256;
 
 /// A node that this session is known to have made.
 #[derive(Clone)]
@@ -104,30 +38,79 @@ pub(super) struct Node {
     pub(super) created: i64,
     /// It was made together with its parent.
     pub(super) founder: bool,
+    /// The server's clock at a write to it, in milliseconds, and a moment no later than that write.
+    written: (i64, Instant),
+    pub(super) note: Option<OwnNote>,
 }
 
 impl Node {
     pub(super) fn new(path: String, stat: &Stat) -> Self {
-        Self { path, created: stat.czxid, founder: false }
+        Self { path, created: stat.czxid, founder: false, written: (stat.mtime, Instant::now()), note: None }
+    }
+
+    /// For a node that has been granted, no earlier than the server's clock.
+    pub(super) fn server_time(&self) -> i64 {
+        self.written.0 + self.written.1.elapsed().as_millis() as i64 + 1
     }
 }
 
 pub(super) struct Session {
     pub(super) client: Client,
     acls: Acls<'static>,
-    /// The one that serves the client.
+    /// The `Locker`'s own.
     pub(super) runtime: Handle,
-    /// Whether it is connected. Closed when the session ends, or the runtime that served it.
+    /// Whether it is connected. Closed when the session ends.
     pub(super) link: watch::Receiver<bool>,
     pub(super) heartbeat: Heartbeat,
     /// `None` from when a create is sent until its outcome is known.
     pub(super) nodes: Mutex<HashMap<Owner, Option<Node>>>,
     pub(super) ownership: Mutex<Ownership>,
     pub(super) removals: Removals,
+    pub(super) listings: Listings,
     renewals: Renewals,
+    /// Each attempt and removal holds one while it has requests under way.
+    pub(super) in_flight: Semaphore,
+    /// When it last looked for notes that have ended.
+    pub(super) swept: Mutex<Option<Instant>>,
 }
 
 impl Session {
+    pub(super) fn new(
+        client: Client,
+        acls: Acls<'static>,
+        link: watch::Receiver<bool>,
+        dialed: Instant,
+    ) -> Self {
+        let (nodes, ownership, removals, listings, renewals, swept) = Default::default();
+        let (runtime, in_flight) = (Handle::current(), Semaphore::new(MAX_IN_FLIGHT));
+        let heartbeat = Heartbeat::new(dialed, client.session_timeout());
+        Self {
+            client,
+            acls,
+            runtime,
+            link,
+            heartbeat,
+            nodes,
+            ownership,
+            removals,
+            listings,
+            renewals,
+            in_flight,
+            swept,
+        }
+    }
+
+    /// Waits until an attempt may send its requests. Only one that has no node yet can be refused.
+    pub(super) async fn admit(&self, request: &Request) -> Result<SemaphorePermit<'_>, LockError> {
+        let patience =
+            if self.node(request.owner).is_some() { request.timeout } else { request.timeout * 3 / 4 };
+        match timeout(patience, self.in_flight.acquire()).await {
+            Ok(Ok(permit)) => Ok(permit),
+            _ if patience == request.timeout || self.heartbeat.is_silent() => Err(LockError::no_answer()),
+            _ => Err(LockError::Overloaded("calls come faster than ZooKeeper answers them".into())),
+        }
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.link.has_changed().is_err()
     }
@@ -145,7 +128,7 @@ impl Session {
     /// The leader's countdown may have begun well before the write, which the untrusted part of the
     /// session allows for. After a gap in the heartbeat it does not, so the time counts from earlier.
     fn vouched(&self, sent: Instant) -> (Instant, Duration) {
-        let timeout = self.client.session_timeout();
+        let timeout = self.heartbeat.session_timeout();
         let lease = timeout * 3 / 5;
         (sent.min(self.heartbeat.heard_before(sent) + (timeout - lease)), lease)
     }
@@ -178,7 +161,7 @@ impl Session {
         self.nodes.lock().get(&owner).cloned().flatten()
     }
 
-    pub(super) fn note(&self, owner: Owner, node: Option<Node>) {
+    pub(super) fn remember(&self, owner: Owner, node: Option<Node>) {
         self.nodes.lock().insert(owner, node);
     }
 
@@ -186,20 +169,39 @@ impl Session {
         self.nodes.lock().remove(&owner);
     }
 
-    /// The grant that a write sent at `sent`, and answered with `stat`, has made.
-    pub(super) fn grant(&self, request: &Request, node: Node, sent: Instant, stat: &Stat) -> Grant {
-        self.note(request.owner, Some(node));
+    pub(super) fn attach(&self, owner: Owner, note: &OwnNote) {
+        if let Some(Some(node)) = self.nodes.lock().get_mut(&owner) {
+            node.note = Some(note.clone());
+        }
+    }
+
+    /// Turns a write to a node that has reached the front into a grant, unless notes are in its way.
+    pub(super) fn grant(&self, request: &Request, node: Node, write: Write, ahead: &[Place]) -> Step {
+        let Write { sent, stat, notes } = write;
+        self.remember(request.owner, Some(Node { written: (stat.mtime, sent), ..node }));
+        if let Some(delay) = notes.delay(self, stat.mtime, request.shape, ahead) {
+            return Step::Kept(delay);
+        }
         let (sent, lease) = self.vouched(sent);
-        Grant { token: stat.mzxid.cast_unsigned(), sent, lease }
+        Step::Granted(Grant { token: stat.mzxid.cast_unsigned(), sent, lease })
     }
 
     /// Turns what a read has shown into a grant, unless the node has gone. It takes a write, since a
     /// follower that is cut off from the leader still answers reads.
-    pub(super) async fn confirm(&self, request: &Request, node: Node) -> Result<Option<Grant>, LockError> {
+    pub(super) async fn confirm(
+        &self,
+        request: &Request,
+        lock: &str,
+        node: Node,
+        ahead: &[Place],
+    ) -> Result<Option<Step>, LockError> {
         let sent = Instant::now();
-        let stat = found(self.client.set_data(&node.path, &NodeData::live(request), None).await)?;
-        let stat = stat.filter(|stat| stat.czxid == node.created);
-        Ok(stat.map(|stat| self.grant(request, node, sent, &stat)))
+        let (stat, notes) =
+            (self.client.set_data(&node.path, &NodeData::live(request), None), Notes::read(self, lock));
+        let Some(stat) = found(stat.await)?.filter(|stat| stat.czxid == node.created) else {
+            return Ok(None);
+        };
+        Ok(Some(self.grant(request, node, Write { sent, stat, notes: notes.await.map_err(failure)? }, ahead)))
     }
 
     /// Sends `read` so that it sees every write that the leader has accepted.
@@ -215,6 +217,13 @@ impl Session {
     pub(super) async fn make_root(&self, root: &str) -> Result<(), LockError> {
         self.client.mkdir(root, &self.options(CreateMode::Persistent)).await.map_err(failure)
     }
+}
+
+/// A write that would grant a lock, and the lock's notes as they were just after it.
+pub(super) struct Write {
+    pub(super) sent: Instant,
+    pub(super) stat: Stat,
+    pub(super) notes: Notes,
 }
 
 /// A create inside a transaction answers with no stat, so ours end with a `set_data`, which does.

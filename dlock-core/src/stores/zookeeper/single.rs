@@ -8,34 +8,36 @@ use zookeeper_client::{CreateMode, Error, Stat};
 use super::{
     ZooKeeper,
     errors::{applied, failure, found, not_a_lock},
+    kept::Notes,
     node_data::NodeData,
     sequential::{is_spent_parent, prune},
-    session::{Node, Session, final_stat},
+    session::{Node, Session, Write, final_stat},
+    waiter::Step,
 };
 use crate::{
     LockError,
-    backend::{Grant, Owner, Request},
+    backend::{Owner, Request},
 };
 
-/// `None` means that someone else holds the lock.
+/// A blocked attempt comes without a watcher.
 pub(super) async fn attempt(
     store: &ZooKeeper,
     session: &Session,
     request: &Request,
     lock: &str,
-) -> Result<Option<Grant>, LockError> {
+) -> Result<Step, LockError> {
     loop {
-        session.note(request.owner, None);
+        session.remember(request.owner, None);
         match create(session, request, lock).await {
-            Ok(grant) => return Ok(Some(grant)),
+            Ok(step) => return Ok(step),
             Err(Error::NodeExists) => {}
             Err(Error::NoNode) => session.make_root(store.paths.root()).await?,
             Err(error) => return Err(failure(error)),
         }
         let Some((data, stat)) = found(session.client.get_data(lock).await)? else { continue };
         if is_of(session, request.owner, lock, &data, &stat).await? {
-            match session.confirm(request, Node::new(lock.into(), &stat)).await? {
-                Some(grant) => return Ok(Some(grant)),
+            match session.confirm(request, lock, Node::new(lock.into(), &stat), &[]).await? {
+                Some(step) => return Ok(step),
                 None => continue,
             }
         }
@@ -45,22 +47,23 @@ pub(super) async fn attempt(
         } else if stat.ephemeral_owner == 0 && stat.num_children == 0 {
             return Err(not_a_lock(lock));
         } else {
-            return Ok(None);
+            return Ok(Step::Blocked(None));
         }
     }
 }
 
 /// The node starts at version 1, so a delete meant for another library's, at 0, cannot hit it.
-async fn create(session: &Session, request: &Request, lock: &str) -> Result<Grant, Error> {
+async fn create(session: &Session, request: &Request, lock: &str) -> Result<Step, Error> {
     let mut writer = session.client.new_multi_writer();
     writer.add_create(lock, &[], &session.options(CreateMode::Ephemeral))?;
     writer.add_set_data(lock, &NodeData::live(request), None)?;
     let sent = Instant::now();
-    let stat = final_stat(&writer.commit().await?)?;
+    let (results, notes) = (writer.commit(), Notes::read(session, lock));
+    let stat = final_stat(&results.await?)?;
     if !session.ownership.lock().assign(lock, stat.czxid, request.owner) {
         return Err(Error::NodeExists);
     }
-    Ok(session.grant(request, Node::new(lock.into(), &stat), sent, &stat))
+    Ok(session.grant(request, Node::new(lock.into(), &stat), Write { sent, stat, notes: notes.await? }, &[]))
 }
 
 /// A revocation may have overwritten the owner's name, so a revoked node of this session that nobody

@@ -2,14 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::watch, time::Instant};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 use zookeeper_client::OneshotWatcher;
 
 use super::{ZooKeeper, session::Session};
 use crate::{
     LockError,
-    backend::{Contender, Grant, Request, SILENCE, contend, until},
+    backend::{Contender, Grant, Request, SILENCE, until},
 };
 
 /// How long before its deadline a waiter has the server probed, so that silence is not taken for a busy lock.
@@ -19,6 +21,8 @@ pub(super) enum Step {
     Granted(Grant),
     /// With what to wait for, unless the request does not wait.
     Blocked(Option<OneshotWatcher>),
+    /// Its turn has come, but a holder that has left keeps the lock. Another look is due after this time.
+    Kept(Duration),
 }
 
 /// Repeats `attempt` whenever its watch fires, and after every reconnection or expiry.
@@ -31,16 +35,17 @@ where
     F: Future<Output = Result<Step, LockError>> + Send,
 {
     let probe_at = request.deadline.and_then(|deadline| deadline.checked_sub(PROBE_LEAD));
-    contend(request, Waiter { store, attempt, probe_at, watcher: None, doubts: store.sessions.doubts() })
-        .await
+    let waiter = Waiter { store, request, attempt, probe_at, blocked: None, doubts: store.sessions.doubts() };
+    store.crowds.contend(request, waiter).await
 }
 
 struct Waiter<'a, A> {
     store: &'a ZooKeeper,
+    request: &'a Request,
     attempt: A,
     probe_at: Option<Instant>,
-    /// Dropping it removes the watch from the server.
-    watcher: Option<(OneshotWatcher, Arc<Session>)>,
+    /// Dropping a watcher removes its watch from the server.
+    blocked: Option<(Step, Arc<Session>)>,
     doubts: watch::Receiver<()>,
 }
 
@@ -52,29 +57,25 @@ where
     async fn attempt(&mut self) -> Result<Option<Grant>, LockError> {
         self.doubts.mark_unchanged();
         let session = self.store.sessions.connected().await?;
+        let _in_flight = session.admit(self.request).await?;
         match (self.attempt)(session.clone()).await? {
             Step::Granted(grant) => return Ok(Some(grant)),
-            Step::Blocked(watcher) => self.watcher = watcher.map(|watcher| (watcher, session)),
+            step => self.blocked = Some((step, session.clone())),
         }
         Ok(None)
     }
 
     async fn pause(&mut self) -> Option<Grant> {
-        let (watcher, session) = self.watcher.take()?;
-        // A watcher panics if it outlives the session's runtime, so it is awaited there.
-        let mut fired = AbortOnDropHandle::new(session.runtime.spawn(watcher.changed()));
+        let (step, session) = self.blocked.take()?;
         let woken = async {
-            let probe_at = self.probe_at.filter(|at| *at > Instant::now());
-            let outcome = match until(probe_at, &mut fired).await {
-                Some(outcome) => outcome,
-                None => {
-                    session.heartbeat.hasten();
-                    fired.await
-                }
+            let mut fired = match step {
+                Step::Blocked(Some(watcher)) => Box::pin(watcher.changed()),
+                Step::Kept(delay) => return sleep(delay).await,
+                _ => return,
             };
-            if outcome.is_err() {
-                // The runtime is stopping. Once the link has closed, the next attempt dials anew.
-                _ = session.link.clone().wait_for(|_| false).await;
+            if until(self.probe_at.filter(|at| *at > Instant::now()), &mut fired).await.is_none() {
+                session.heartbeat.hasten();
+                fired.await;
             }
         };
         tokio::select! {

@@ -16,9 +16,8 @@ pub(super) async fn acquire(store: &ZooKeeper, request: &Request) -> Result<Gran
     wait(store, request, |session| async move {
         loop {
             match single::attempt(store, &session, request, lock).await? {
-                Some(grant) => return Ok(Step::Granted(grant)),
-                None if !request.waits() => return Ok(Step::Blocked(None)),
-                None => {}
+                Step::Blocked(_) if request.waits() => {}
+                step => return Ok(step),
             }
             // The holder may have left since the attempt. A `sequential` one leaves an empty parent.
             if let Some((_, stat, watcher)) = found(session.client.get_and_watch_children(lock).await)?
