@@ -8,7 +8,8 @@ from pathlib import Path
 SOURCE = Path(__file__).parent.parent / "dlock-core" / "src"
 # From the bottom up. Each may use itself and those before it.
 FLOORS = [
-    "error", "key", "http", "backend", "stores", "runtime", "lock", "records", "connect", "suite", "lib",
+    "error", "key", "http", "backend", "stores", "runtime", "lock", "records", "connect", "suite",
+    "testing", "lib",
 ]
 # A store may not use these, though they are below it.
 HIDDEN_FROM_STORES = {"http"}

@@ -11,7 +11,7 @@ cargo fmt --all --check
 cargo fmt "${bench[@]}" --check
 cargo clippy --workspace --all-features --all-targets -- -D warnings
 cargo clippy "${bench[@]}" --target-dir target --ignore-rust-version -- -D warnings
-for feature in "" redis deadpool-redis cluster sentinel postgres sqlite zookeeper tls macros http axum suite; do
+for feature in "" redis deadpool-redis cluster sentinel postgres sqlite zookeeper tls macros http axum suite testing; do
   cargo clippy -p dlock-core --no-default-features --features "$feature" -- -D warnings
 done
 for feature in "" postgres sqlite; do

@@ -31,6 +31,7 @@
 //! | `tls` | | `rediss://` and `?tls=true` |
 //! | `http` | with `axum` | `Problem`, an error as an `http` response |
 //! | `suite` | | the behaviour suite, for authors of a strategy |
+//! | `testing` | | `TestStore`, which fails on command, and a default `Locker` for each test |
 
 mod connect;
 #[path = "backend/mod.rs"]
@@ -47,6 +48,8 @@ mod runtime;
 mod stores;
 #[cfg(feature = "suite")]
 pub mod suite;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 /// What a strategy implements, and the parts that it is built from.
 ///
@@ -59,7 +62,7 @@ pub mod backend {
 }
 
 #[cfg(feature = "macros")]
-pub use dlock_macros::{distributed_lock, key};
+pub use dlock_macros::distributed_lock;
 
 #[cfg(feature = "http")]
 pub use self::http::{LockFailure, Problem};

@@ -12,9 +12,9 @@ use crate::{
     borrows::borrows,
     function::Function,
     generated_at,
+    keys::Keys,
     options::{OnCancel, Options},
     parameters::Parameters,
-    template::Template,
 };
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
@@ -22,7 +22,7 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStr
     let written_options = options.to_string();
     let options = Options::parse(options)?;
     let parameters = Parameters::take(&mut function.signature, &mut function.unpackings);
-    options.keys.iter().flat_map(Template::names).try_for_each(|name| parameters.require(name))?;
+    options.keys.iter().flat_map(Keys::parameters).try_for_each(|name| parameters.require(name))?;
     if let Some(guard) = options.guard.as_ref().filter(|guard| parameters.binds(guard)) {
         return Err(Error::new(guard.span(), "a parameter has this name; give the guard another"));
     }
@@ -52,21 +52,25 @@ fn local(name: &str) -> Ident {
 }
 
 fn describe_call(options: &Options) -> TokenStream {
-    let Options { keys, settings, .. } = options;
+    let Options { keys, settings, home, .. } = options;
+    let keys = keys.iter().map(|keys| keys.add(home));
+    let core = home.at(Span::call_site());
     let locker = match &options.locker {
-        Some(locker) => quote_spanned! {generated_at(locker.span())=>
-            ::core::result::Result::Ok(<::dlock_core::Locker as ::core::clone::Clone>::clone(&(#locker)))
-        },
-        None => quote!(::dlock_core::Locker::get_default()),
+        Some(locker) => {
+            let span = generated_at(locker.span());
+            let core = home.at(span);
+            quote_spanned!(span=> ::core::result::Result::Ok(<#core::Locker as ::core::clone::Clone>::clone(&(#locker))))
+        }
+        None => quote!(#core::Locker::get_default()),
     };
     let shape = options.shape.clone().unwrap_or(quote!(Exclusive));
     let acquire = local("acquire");
     let handler = options.is_handler.then(|| quote!(.handler()));
     quote! {
-        ::dlock_core::macro_support::Call::new(
+        #core::macro_support::Call::new(
             #locker,
-            [#(#keys),*],
-            ::dlock_core::backend::Shape::#shape,
+            #core::macro_support::Keys::default() #(#keys)*,
+            #core::backend::Shape::#shape,
             |#acquire| #acquire #settings,
         )
         #handler
@@ -97,7 +101,8 @@ fn typed_body(function: &Function) -> TokenStream {
 /// From `Result<Output, LockError>` to what the function returns.
 fn answer(outcome: &Ident, options: &Options, output: &Type) -> TokenStream {
     let span = generated_at(output.span());
-    let support = quote_spanned!(span=> ::dlock_core::macro_support);
+    let core = options.home.at(span);
+    let support = quote_spanned!(span=> #core::macro_support);
     let is_response = is_impl_into_response(output);
     let outcome = Ident::new(&outcome.to_string(), outcome.span().located_at(span));
     let mut outcome = quote!(#outcome);

@@ -3,12 +3,15 @@
 mod borrows;
 mod expand;
 mod function;
+mod home;
+mod keys;
 mod options;
 mod parameters;
 mod template;
 
 use proc_macro::TokenStream;
-use quote::{ToTokens, quote};
+use quote::quote;
+use syn::parse::ParseStream;
 
 /// Runs an async function under a distributed lock.
 ///
@@ -23,8 +26,9 @@ use quote::{ToTokens, quote};
 ///
 /// | Option | Meaning |
 /// |---|---|
-/// | `key = "order:{order.id}"` | The lock's name, a [`key!`] template over the parameters |
+/// | `key = "order:{order.id}"` | The lock's name, a `key!` template over the parameters |
 /// | `keys = ["a:{x}", "a:{y}"]` | All of these locks, or none |
+/// | `keys = ["seat:{seat}" for seat in seats]`, `keys = names` | The same, for a list known only at run time |
 /// | `locker = state.locker` | The `Locker`; without it, the one given to `Locker::set_default` |
 /// | `wait = "2s"` | How long to wait for a holder; `"0s"` tries once, `"forever"` has no deadline |
 /// | `max_hold = "1m"` | The lock counts as lost this long after the grant |
@@ -36,6 +40,7 @@ use quote::{ToTokens, quote};
 /// | `hold_at_least = "1m"` | Keeps the lock this long, and skips the call if the lock is taken |
 /// | `on_error = path` | Makes the return value from a `LockError` |
 /// | `on_cancel = "expire"` or `"release"` | See below |
+/// | `crate = platform::dlock` | Where `dlock_core` is, for a crate that reaches it through another |
 ///
 /// Without `on_error` the function must return `Result<T, E>` with `E: From<LockError>`, an axum
 /// `Response` or `impl IntoResponse`. A lost lock stops the body at its next await with
@@ -61,21 +66,15 @@ pub fn distributed_lock(options: TokenStream, item: TokenStream) -> TokenStream 
     expand::expand(options.into(), item.clone()).unwrap_or_else(keep_item).into()
 }
 
-/// Builds a lock name from a template, as a `Result<String, LockError>`.
-///
-/// `{name}` and `{name.field}` stand for any `Display` value in scope; `{{` and `}}` are braces.
-/// Values are escaped, so different values never give one name. An empty value, or a name past
-/// 1,024 bytes, is `LockError::InvalidKey`.
-///
-/// ```
-/// use dlock_core::key;
-///
-/// let (user, cart) = ("a:b", 42);
-/// assert_eq!(key!("cart:{user}:{cart}").unwrap(), "cart:a%3Ab:42");
-/// ```
+/// What `dlock_core::key!` expands to. It takes that crate's path, and then the template.
+#[doc(hidden)]
 #[proc_macro]
-pub fn key(template: TokenStream) -> TokenStream {
-    syn::parse_macro_input!(template as template::Template).into_token_stream().into()
+pub fn build_key(input: TokenStream) -> TokenStream {
+    let build = |input: ParseStream| {
+        let home = home::Home(Some(input.parse::<proc_macro2::TokenTree>()?.into()));
+        Ok(input.parse::<template::Template>()?.build(&home))
+    };
+    syn::parse_macro_input!(input with build).into()
 }
 
 /// Errors point at the user's token, while lints still know that the code is not the user's.

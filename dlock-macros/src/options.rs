@@ -5,18 +5,17 @@ use std::time::Duration;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{
-    Error, Expr, ExprLit, Ident, Lit, LitStr, Result, Token, bracketed,
+    Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token,
     meta::ParseNestedMeta,
-    parse::{Parse, ParseStream, Parser},
-    token::Bracket,
+    parse::{ParseStream, Parser},
 };
 
-use crate::template::Template;
+use crate::{home::Home, keys::Keys};
 
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// Every option, with a value to show in errors.
-const EXAMPLES: [(&str, &str); 13] = [
+const EXAMPLES: [(&str, &str); 14] = [
     ("key", "\"order:{id}\""),
     ("keys", "[\"account:{from}\", \"account:{to}\"]"),
     ("locker", "state.locker"),
@@ -30,6 +29,7 @@ const EXAMPLES: [(&str, &str); 13] = [
     ("hold_at_least", "\"1m\""),
     ("on_error", "path::to::function"),
     ("on_cancel", "\"expire\""),
+    ("crate", "platform::dlock"),
 ];
 
 const CONFLICTS: [(&str, &str, &str); 6] = [
@@ -51,7 +51,8 @@ pub(crate) enum OnCancel {
 #[derive(Default)]
 pub(crate) struct Options {
     given: Vec<&'static str>,
-    pub(crate) keys: Vec<Template>,
+    pub(crate) keys: Vec<Keys>,
+    pub(crate) home: Home,
     pub(crate) locker: Option<Expr>,
     /// A variant of `Shape`, unless the lock is exclusive.
     pub(crate) shape: Option<TokenStream>,
@@ -89,8 +90,9 @@ impl Options {
         }
         let value = option.value()?;
         match name {
-            "key" => self.keys.push(value.parse()?),
-            "keys" => self.keys = key_list(value)?,
+            "key" => self.keys.push(Keys::One(value.parse()?)),
+            "crate" => self.home = Home(Some(home(value)?)),
+            "keys" => self.keys = Keys::parse_list(value)?,
             "locker" => self.locker = Some(value.parse()?),
             "guard" => self.guard = Some(value.parse()?),
             "on_error" => self.on_error = Some(value.parse()?),
@@ -137,16 +139,10 @@ impl Options {
     }
 }
 
-fn key_list(input: ParseStream) -> Result<Vec<Template>> {
-    if !input.peek(Bracket) {
-        return Err(input.error("write a list, as in `keys = [\"account:{from}\", \"account:{to}\"]`"));
-    }
-    let list;
-    let brackets = bracketed!(list in input);
-    if list.is_empty() {
-        return Err(Error::new(brackets.span.join(), "list at least one key"));
-    }
-    Ok(list.parse_terminated(Template::parse, Token![,])?.into_iter().collect())
+/// A path, or one in quotes as serde and tokio take it.
+fn home(input: ParseStream) -> Result<TokenStream> {
+    let path: Path = if input.peek(LitStr) { input.parse::<LitStr>()?.parse()? } else { input.parse()? };
+    Ok(path.into_token_stream())
 }
 
 fn literal(value: &Expr) -> Option<&Lit> {

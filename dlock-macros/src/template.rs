@@ -1,13 +1,13 @@
 //! Key templates such as `"order:{order.id}"`.
 
 use proc_macro2::{Ident, TokenStream};
-use quote::{ToTokens, quote_spanned};
+use quote::quote_spanned;
 use syn::{
     Error, Expr, LitStr, Result,
     parse::{Parse, ParseStream},
 };
 
-use crate::generated_at;
+use crate::{generated_at, home::Home};
 
 const MAX_KEY_BYTES: usize = 1024;
 
@@ -27,6 +27,21 @@ struct Value {
 impl Template {
     pub(crate) fn names(&self) -> impl Iterator<Item = &Ident> {
         self.values.iter().map(|value| &value.name)
+    }
+
+    /// An expression of type `Result<String, LockError>`.
+    pub(crate) fn build(&self, home: &Home) -> TokenStream {
+        let (span, start) = (generated_at(self.literal.span()), &self.start);
+        let values = self.values.iter().enumerate().map(|(index, Value { place, text_after, .. })| {
+            match text_after.chars().next().filter(|_| index + 1 < self.values.len()) {
+                Some(separator) => {
+                    quote_spanned!(span=> .value_before(&#place, #separator).text(#text_after))
+                }
+                None => quote_spanned!(span=> .value(&#place).text(#text_after)),
+            }
+        });
+        let home = home.at(span);
+        quote_spanned!(span=> #home::KeyBuilder::new().text(#start) #(#values)* .finish())
     }
 
     fn split(literal: LitStr) -> Result<Self> {
@@ -97,22 +112,5 @@ impl Parse for Template {
         let not_text = |error: Error| Error::new(error.span(), "a key is a string such as \"order:{id}\"");
         let template = Self::split(input.parse().map_err(not_text)?)?;
         template.check().map(|()| template)
-    }
-}
-
-impl ToTokens for Template {
-    fn to_tokens(&self, tokens: &mut TokenStream) {
-        let (span, start) = (generated_at(self.literal.span()), &self.start);
-        let values = self.values.iter().enumerate().map(|(index, Value { place, text_after, .. })| {
-            match text_after.chars().next().filter(|_| index + 1 < self.values.len()) {
-                Some(separator) => {
-                    quote_spanned!(span=> .value_before(&#place, #separator).text(#text_after))
-                }
-                None => quote_spanned!(span=> .value(&#place).text(#text_after)),
-            }
-        });
-        tokens.extend(
-            quote_spanned!(span=> ::dlock_core::KeyBuilder::new().text(#start) #(#values)* .finish()),
-        );
     }
 }

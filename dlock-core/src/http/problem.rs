@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{error::Error, iter::successors, time::Duration};
 
 use http::{HeaderValue, Response, StatusCode, header};
 
@@ -59,6 +59,21 @@ impl Problem {
         detail: impl Into<String>,
     ) -> Self {
         Self { status, code, title, detail: detail.into(), retry_after: None, lock_failure: None }
+    }
+
+    /// The problem for the [`LockError`] that is, or is behind, `error`. With it, an error type that wraps
+    /// any error keeps a lock's 409 or 503.
+    ///
+    /// ```
+    /// use dlock_core::{LockError, Problem};
+    ///
+    /// let error: Box<dyn std::error::Error> = LockError::Busy { key: "order:42".into() }.into();
+    /// assert_eq!(Problem::find(&*error).unwrap().status, 409);
+    /// ```
+    pub fn find(error: &(dyn Error + 'static)) -> Option<Self> {
+        successors(Some(error), |&error| error.source())
+            .find_map(|error| error.downcast_ref::<LockError>())
+            .map(Self::from)
     }
 
     /// Asks the client to try again after `delay`.
@@ -127,6 +142,20 @@ impl From<&LockError> for Problem {
         let is_lost = matches!(error, LockError::Lost { .. });
         let lock_failure = Some(if is_lost { LockFailure::Lost } else { LockFailure::Refused });
         Self { status, code: error.code(), title, detail: detail.to_owned(), retry_after, lock_failure }
+    }
+}
+
+impl From<LockError> for StatusCode {
+    fn from(error: LockError) -> Self {
+        Problem::from(&error).status
+    }
+}
+
+/// The status and the detail of its [`Problem`].
+impl From<LockError> for (StatusCode, String) {
+    fn from(error: LockError) -> Self {
+        let Problem { status, detail, .. } = Problem::from(&error);
+        (status, detail)
     }
 }
 

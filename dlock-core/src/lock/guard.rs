@@ -42,6 +42,15 @@ impl Held {
         self.leases[0].token
     }
 
+    /// [`token`](Self::token) as SQL's `BIGINT` takes it.
+    ///
+    /// # Panics
+    ///
+    /// If a store of your own gave a token past `i64::MAX`. No built-in store does.
+    pub fn sql_token(&self) -> i64 {
+        self.token().try_into().expect("a fencing token fits in 63 bits")
+    }
+
     /// The fencing token of one of the keys.
     pub fn token_of(&self, key: &str) -> Option<u64> {
         self.leases.iter().find(|lease| lease.request.key == key).map(|lease| lease.token)

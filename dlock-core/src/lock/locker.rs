@@ -1,8 +1,4 @@
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 use tokio_util::task::TaskTracker;
 
@@ -12,8 +8,6 @@ use crate::{
     backend::{Backend, Identity, Settings, Shape, retry},
     runtime::{Detached, OwnRuntime, Workload, journal::Journal, observer, renewal::Renewer, telemetry},
 };
-
-static DEFAULT: OnceLock<Locker> = OnceLock::new();
 
 /// A handle on a lock store. Clones share its connections.
 ///
@@ -70,20 +64,6 @@ impl Locker {
             identity: Arc::new(identity),
             workload: Workload::new(settings),
         }))
-    }
-
-    /// Makes this the `Locker` of every `#[distributed_lock]` that names none. It can be set once.
-    pub fn set_default(locker: Locker) -> Result<(), LockError> {
-        DEFAULT.set(locker).map_err(|_| LockError::config("the default Locker is already set"))
-    }
-
-    /// The `Locker` given to [`set_default`](Self::set_default).
-    pub fn get_default() -> Result<Self, LockError> {
-        DEFAULT.get().cloned().ok_or_else(|| {
-            LockError::config(
-                "no default Locker: call `Locker::set_default` at start-up, or pass `locker = ...`",
-            )
-        })
     }
 
     /// Takes `key` for this caller alone, waiting up to 5 s by default.

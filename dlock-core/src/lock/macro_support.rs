@@ -5,12 +5,58 @@ pub use axum_core::response::IntoResponse;
 #[cfg(feature = "axum")]
 use axum_core::response::Response;
 
-use super::{Acquire, Guard, Held, Locker, critical_section::run};
+pub use dlock_macros::build_key;
+
+use super::{Acquire, Guard, Held, Locker, acquire::MAX_KEYS, critical_section::run};
 use crate::{
     LockError,
     backend::Shape,
     runtime::{LockObserver, Observed, observer, telemetry},
 };
+
+/// Builds a lock name from a template, as a `Result<String, LockError>`.
+///
+/// `{name}` and `{name.field}` stand for any `Display` value in scope; `{{` and `}}` are braces.
+/// Values are escaped, so different values never give one name. An empty value, or a name past
+/// 1,024 bytes, is `LockError::InvalidKey`.
+///
+/// ```
+/// use dlock_core::key;
+///
+/// let (user, cart) = ("a:b", 42);
+/// assert_eq!(key!("cart:{user}:{cart}").unwrap(), "cart:a%3Ab:42");
+/// ```
+#[macro_export]
+macro_rules! key {
+    ($($template:tt)*) => {
+        $crate::macro_support::build_key!($crate $($template)*)
+    };
+}
+
+/// The names of one call's locks.
+#[derive(Debug, Default)]
+pub struct Keys(Vec<Result<String, LockError>>);
+
+impl Keys {
+    pub fn one(mut self, name: Result<String, LockError>) -> Self {
+        self.0.push(name);
+        self
+    }
+
+    pub fn each<T>(
+        mut self,
+        items: impl IntoIterator<Item = T>,
+        name: impl FnMut(T) -> Result<String, LockError>,
+    ) -> Self {
+        // One more than is allowed is enough for the call to be refused.
+        self.0.extend(items.into_iter().take(MAX_KEYS + 1).map(name));
+        self
+    }
+
+    pub fn named(self, names: impl IntoIterator<Item: ToString>) -> Self {
+        self.each(names, |name| Ok(name.to_string()))
+    }
+}
 
 /// One call of a locked function, before it has its lock.
 #[derive(Debug)]
@@ -20,15 +66,15 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new<const N: usize>(
+    pub fn new(
         locker: Result<Locker, LockError>,
-        keys: [Result<String, LockError>; N],
+        keys: Keys,
         shape: Shape,
         options: impl FnOnce(Acquire) -> Acquire,
     ) -> Self {
         let locker = locker.inspect_err(|error| telemetry::refused("acquire", error));
         let request = locker.and_then(|locker| {
-            let acquire = Acquire::new(&locker, keys.into_iter().collect::<Result<_, _>>()?, shape);
+            let acquire = Acquire::new(&locker, keys.0.into_iter().collect::<Result<_, _>>()?, shape);
             Ok((locker, options(acquire)))
         });
         Self { request, refusal: Observed::Refused }

@@ -3,6 +3,7 @@
 mod acquire;
 mod cleanup;
 mod critical_section;
+mod default;
 mod guard;
 mod lease;
 mod list;
@@ -16,6 +17,8 @@ mod retained;
 mod write_back;
 
 pub use acquire::Acquire;
+#[cfg(feature = "testing")]
+pub use default::per_test::TestDefault;
 pub use guard::{Guard, Held};
 pub use list::List;
 pub(crate) use list::check_page_size;

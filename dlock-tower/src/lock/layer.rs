@@ -58,14 +58,31 @@ pub(super) struct Settings {
 /// What the lock is named after.
 #[derive(Debug, Clone)]
 pub(super) enum Subject {
-    Key(Key),
+    /// Never empty.
+    Keys(Vec<Key>),
     Request(Scope),
 }
 
 impl LockLayer<Keyed> {
     /// One request at a time for each key, whatever its method. Others wait their turn, for 5 s by default.
     pub fn new(locker: impl Borrow<Locker>, key: Key) -> Self {
-        Self::of(locker.borrow(), Subject::Key(key))
+        Self::of(locker.borrow(), Subject::Keys(vec![key]))
+    }
+
+    /// Takes another lock too. A request gets all of its locks or none, and cannot deadlock with another.
+    ///
+    /// ```
+    /// # use dlock_tower::{Key, LockLayer};
+    /// # let locker = dlock_core::Locker::memory();
+    /// let account = |field| Key::fixed("account").and(Key::json(field));
+    /// let transfer = LockLayer::new(&locker, account("from")).also(account("to"));
+    /// ```
+    pub fn also(self, key: Key) -> Self {
+        self.change(|settings| {
+            if let Subject::Keys(keys) = &mut settings.subject {
+                keys.push(key);
+            }
+        })
     }
 
     /// How long a request waits for the lock, in place of the `Locker`'s wait. Zero makes one attempt.

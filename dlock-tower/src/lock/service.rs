@@ -42,7 +42,7 @@ async fn serve<S: Inner>(
     mut request: Incoming,
 ) -> Result<Response, S::Error> {
     let guard = match &settings.subject {
-        Subject::Key(key) => settings.lock_key(key, &mut request).await,
+        Subject::Keys(keys) => settings.lock_keys(keys, &mut request).await,
         Subject::Request(_) if request.head.method.is_safe() => return inner.run(request).await,
         Subject::Request(scope) => settings.lock_request(scope, &mut request).await,
     };
@@ -86,9 +86,11 @@ async fn run<S: Inner>(
 // A name that depends on the spelling is also locked as 0.1.0 spells it, to exclude instances of that
 // release. A layer's lock is not work of the handler's, so layers further out are not told of it.
 impl Settings {
-    async fn lock_key(&self, key: &Key, request: &mut Incoming) -> Result<Guard, Problem> {
-        request.prepare(key, &self.options).await?;
-        let name = key.lock_name(request, Spelling::Canonical)?;
+    async fn lock_keys(&self, keys: &[Key], request: &mut Incoming) -> Result<Guard, Problem> {
+        for key in keys {
+            request.prepare(key, &self.options).await?;
+        }
+        let name = keys[0].lock_name(request, Spelling::Canonical)?;
         if !self.stream_requests {
             request.read_body(&self.options).await?;
         }
@@ -97,7 +99,10 @@ impl Settings {
             Shape::Permits(count) => self.locker.permit(name, count),
             _ => self.locker.lock(name),
         };
-        if key.digests_body() {
+        for key in &keys[1..] {
+            acquire = acquire.and_key(key.lock_name(request, Spelling::Canonical)?);
+        }
+        for key in keys.iter().filter(|key| key.digests_body()) {
             acquire = acquire.and_key(key.lock_name(request, Spelling::AsSent)?);
         }
         if let Some(wait) = self.wait {

@@ -4,7 +4,10 @@ mod cancellation;
 mod failures;
 mod handlers;
 mod keys;
+mod lists;
 mod options;
+mod reexported;
+mod replies;
 mod signatures;
 
 use std::time::Duration;

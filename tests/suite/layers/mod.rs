@@ -18,3 +18,4 @@ mod spelling;
 mod streams;
 mod stuck;
 mod support;
+mod test_store;

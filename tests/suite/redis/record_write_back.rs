@@ -13,7 +13,7 @@ use dlock_tests::{
         deployment::{Deployment, Strategy, builder, connect},
     },
 };
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream};
 
 use super::{
     LEASE,
@@ -96,6 +96,9 @@ async fn a_process_that_misses_the_pause_does_not_run_its_own_keys_again() {
     for key in 0..50 {
         run(&records, [key; 32]).await.complete("paid".into()).await;
     }
+    // Later keys are written back first, so the retries come before their own.
+    let later = async |_| run(&records, rand::random()).await.complete("paid".into()).await;
+    stream::iter(0..5000).for_each_concurrent(100, later).await;
     deployment.proxies[0].cut();
     deployment.restart().await;
     until_serving(&neighbour).await;
