@@ -10,8 +10,8 @@ use crate::{NothingHappened, grpc, incoming::Incoming, inner::Inner};
 pub(crate) enum Effect {
     /// The request did nothing, and may run again.
     None,
-    /// Only the reply's status can tell.
-    AsAnswered,
+    /// Only the reply's status can tell, and whether some code got as far as to take a lock.
+    AsAnswered { took_lock: bool },
     /// It failed because a lock was refused, perhaps after other work.
     UpToRefusal,
     /// It was stopped part-way by the loss of a lock.
@@ -37,7 +37,7 @@ fn judge(head: &Parts, observed: Observed) -> Effect {
         (_, Observed::Lost) => Effect::Unknown,
         (_, Observed::HandlerRefused) => Effect::None,
         (Some(LockFailure::Refused), _) | (_, Observed::Refused) => Effect::UpToRefusal,
-        _ => Effect::AsAnswered,
+        _ => Effect::AsAnswered { took_lock: observed == Observed::Granted },
     }
 }
 

@@ -5,5 +5,7 @@ use mime::Mime;
 pub(crate) fn media_type(headers: &HeaderMap) -> Option<Mime> {
     let written = headers.get(CONTENT_TYPE)?.to_str().ok()?;
     // HTTP allows spaces around a `;`, and `mime` does not.
-    written.split(';').map(str::trim).collect::<Vec<_>>().join(";").parse().ok()
+    let parts: Vec<_> = written.split(';').map(str::trim).collect();
+    // A parameter that does not parse leaves the type as plain as before.
+    parts.join(";").parse().or_else(|_| parts[0].parse()).ok()
 }

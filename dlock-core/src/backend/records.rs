@@ -163,4 +163,10 @@ pub trait RecordStore: Send + Sync + 'static {
     fn restore<'a>(&'a self, claim: &'a ClaimRequest, ending: &'a Ending) -> Answer<'a, bool> {
         self.end(claim, ending)
     }
+
+    /// Renews a claim that was made before a loss of data. Unlike [`renew`](Self::renew), it replaces
+    /// another owner's claim, for the same reason.
+    fn reclaim<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, bool> {
+        self.renew(claim)
+    }
 }

@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Guard, Locker, cleanup::Cleanup, lease::Lease, nesting, retained::Retained};
+use super::{Guard, Locker, cleanup::Cleanup, lease::Lease, nesting, retained::Retained, time_limit};
 use crate::{
     LockError,
     backend::{Identity, LONGEST_KEEP, Owner, Request, Shape, until},
@@ -136,7 +136,7 @@ impl Acquire {
             // Boxed, to keep the future of the common case small.
             Box::pin(self.take_all(keys, &identity, started)).await?
         };
-        if guard.is_lost() {
+        if guard.leases.iter().any(|lease| lease.is_lost()) {
             return Err(LockError::unavailable("a lease ran out before the lock could be handed over"));
         }
         if let Some(shortest) = self.hold_at_least {
@@ -189,6 +189,8 @@ impl Acquire {
         max_hold: Option<Duration>,
     ) -> Result<Arc<Lease>, LockError> {
         let settings = self.locker.settings();
+        let (stop_waiting, answer_by) = time_limit::for_acquire(started).unzip();
+        let earliest = |one: Option<Instant>, other| one.into_iter().chain(other).min();
         let request = Arc::new(Request {
             key,
             owner: Owner::random(),
@@ -196,13 +198,13 @@ impl Acquire {
             lease: settings.lease,
             identity: identity.clone(),
             started,
-            deadline: self.wait.map(|wait| started + wait),
+            deadline: earliest(self.wait.map(|wait| started + wait), stop_waiting),
             timeout: settings.timeout,
         });
         // Declared first, so dropped last: the attempt is withdrawn before its release is sent.
         let mut cleanup = Cleanup::new(&self.locker, &request);
         let cut_off = request.last_moment().map(|at| at.max(request.first_answer_by(Instant::now())) + GRACE);
-        let answer = until(cut_off, self.locker.backend().acquire(&request)).await;
+        let answer = until(earliest(cut_off, answer_by), self.locker.backend().acquire(&request)).await;
         match answer.unwrap_or_else(|| Err(LockError::no_answer())) {
             Ok(grant) => Ok(Lease::start(&self.locker, request, grant, cleanup, max_hold)),
             Err(error) => {

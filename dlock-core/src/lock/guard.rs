@@ -58,7 +58,7 @@ impl Held {
 
     /// Whether any of the keys can no longer be trusted. Once true, it stays true.
     pub fn is_lost(&self) -> bool {
-        self.leases.iter().any(|lease| lease.is_lost())
+        self.check().is_err()
     }
 
     /// [`LockError::Lost`] if any of the keys can no longer be trusted.
@@ -82,6 +82,7 @@ impl Held {
             [lease] => lease.lost().await,
             leases => drop(select_all(leases.iter().map(|lease| Box::pin(lease.lost()))).await),
         }
+        observer::report(Observed::Lost);
     }
 
     /// Runs `work`, and stops it at its next await with [`LockError::Lost`] if the lock is lost.

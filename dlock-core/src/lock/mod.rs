@@ -14,6 +14,7 @@ pub mod macro_support;
 mod nesting;
 mod operate;
 mod retained;
+pub(crate) mod time_limit;
 mod write_back;
 
 pub use acquire::Acquire;

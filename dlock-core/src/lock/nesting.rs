@@ -3,15 +3,16 @@
 
 use std::sync::Arc;
 
-use futures_util::future::select_all;
+use futures_util::future::{OptionFuture, select_all};
 use tokio::time::Instant;
 
-use super::{Held, Locker, lease::Lease};
+use super::{Held, Locker, lease::Lease, time_limit};
 use crate::{LockError, runtime::Detached};
 
 pub(crate) struct Scope {
     held: Held,
     outer: Option<Arc<Scope>>,
+    limit: Option<Instant>,
 }
 
 tokio::task_local! {
@@ -20,7 +21,12 @@ tokio::task_local! {
 
 impl Scope {
     pub(crate) fn enter(held: &Held) -> Arc<Self> {
-        Arc::new(Self { held: held.clone(), outer: Self::current() })
+        let outer = Self::current();
+        Arc::new(Self {
+            held: held.clone(),
+            limit: time_limit::current().or(outer.as_ref().and_then(|outer| outer.limit)),
+            outer,
+        })
     }
 
     pub(crate) fn current() -> Option<Arc<Self>> {
@@ -34,6 +40,9 @@ impl Scope {
 
     pub(crate) fn check(&self) -> Result<(), LockError> {
         self.held.check()?;
+        if self.limit.is_some_and(|limit| limit <= Instant::now()) {
+            return Err(LockError::Lost { key: self.held.key().into() });
+        }
         match self
             .outer_leases()
             .find(|lease| lease.covers_until().is_some_and(|until| until <= Instant::now()))
@@ -45,10 +54,13 @@ impl Scope {
 
     /// Resolves once `check` fails.
     pub(crate) async fn lost(&self) {
-        let Some(outer) = &self.outer else { return self.held.lost().await };
+        if self.outer.is_none() && self.limit.is_none() {
+            return self.held.lost().await;
+        }
         tokio::select! {
             () = self.held.lost() => {}
-            () = outer.uncovered() => {}
+            Some(()) = OptionFuture::from(self.outer.as_deref().map(Self::uncovered)) => {}
+            () = time_limit::reached(self.limit) => {}
         }
     }
 

@@ -1,10 +1,10 @@
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::{Ending, RecordId, run::Run};
-use crate::{backend::BARRED_FOR, runtime::renewal::retry_pause};
+use crate::{backend::BARRED_FOR, lock::time_limit::limited, runtime::renewal::retry_pause};
 
 /// How long an ending that the store has not taken can hold up `shutdown`.
 const HOLDS_UP_SHUTDOWN: Duration = Duration::from_secs(60);
@@ -24,15 +24,12 @@ impl Claim {
         Self { run, ending: None, is_concluded: false }
     }
 
-    /// Resolves at the `Locker`'s `max_hold`, if it has one. The outcome is then unknown, and the work
-    /// should stop. A reply that comes after all is still stored.
-    pub fn expired(&self) -> impl Future<Output = ()> + Send + use<> {
-        let limit = self.run.limit;
-        async move {
-            match limit {
-                Some(limit) => sleep_until(limit).await,
-                None => pending().await,
-            }
+    /// Runs `work`, and stops it with `None` at the `Locker`'s `max_hold`, if it has one. The outcome is
+    /// then unknown. A locked function that it has called stops too, and a wait for a lock ends in time.
+    pub async fn protect<F: Future>(&self, work: F) -> Option<F::Output> {
+        match self.run.limit {
+            Some(limit) => limited(limit, work).await,
+            None => Some(work.await),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -49,12 +49,11 @@ impl Run {
     }
 
     pub(super) async fn claim(&self) -> Result<Option<Record>, LockError> {
-        let epoch =
-            || self.records.journal.as_ref().map_or(Some(0), |journal| journal.epoch_of(&self.request.key));
-        let before = epoch();
+        let journal = self.records.journal.as_ref();
+        let epoch = journal.and_then(|journal| journal.epoch_of(&self.request.key));
         self.calls.lock().in_doubt += 1;
         let answer = self.heard(self.records.store.claim(&self.request).await)?;
-        if answer.is_none() && (before.is_none() || epoch() != before) {
+        if answer.is_none() && journal.is_some_and(|journal| !journal.admit(&self.request, epoch)) {
             return Err(LockError::paused(
                 "it lost data, which is being written back",
                 Duration::from_millis(50),
@@ -65,6 +64,11 @@ impl Run {
 
     pub(super) fn is_in_doubt(&self) -> bool {
         self.calls.lock().in_doubt > 0
+    }
+
+    /// The record in this claim's place may then be one that had already been freed or settled.
+    fn may_have_been_lost(&self) -> bool {
+        self.records.journal.as_ref().is_some_and(|journal| journal.has_lost(&self.request))
     }
 
     fn heard<T>(&self, answer: Result<T, LockError>) -> Result<T, LockError> {
@@ -89,29 +93,36 @@ impl Run {
 
     /// Comes once before the store is told of an ending. False if the store must not be told.
     pub(super) fn conclude(&self, ending: &Ending, summary: Option<Bytes>) -> bool {
+        let is_unrun = *ending == Ending::Free && self.calls.lock().given_up.is_none();
         // A claim whose reply is on its way stays "running". Any other must not be kept alive.
         if !matches!(ending, Ending::Done(_)) && !self.give_up(ending) {
             return false;
         }
-        // Written back, an unknown outcome would displace the claim that has taken it over.
-        if let Some(journal) = &self.records.journal
-            && !(self.request.take_over && *ending == Ending::Unknown)
-        {
-            journal.remember(Entry::new(&self.request, ending, self.is_in_doubt(), summary));
+        if let Some(journal) = self.records.journal.as_ref().filter(|_| self.is_written_back(ending)) {
+            let entry = Entry::new(&self.request, ending, self.is_in_doubt(), summary);
+            if is_unrun { journal.remember_unrun(entry) } else { journal.remember(entry) }
         }
         true
+    }
+
+    /// Written back, an unknown outcome would displace the claim that has taken it over.
+    fn is_written_back(&self, ending: &Ending) -> bool {
+        !(self.request.take_over && *ending == Ending::Unknown)
     }
 
     /// Fails only if trying again could help.
     pub(super) async fn end(&self, ending: &Ending) -> Result<(), LockError> {
         let (store, request) = (&self.records.store, &self.request);
         let bars_owner = *ending == Ending::Free && self.is_in_doubt();
-        let end = || {
+        let end = || async move {
             if bars_owner {
-                store.withdraw(request).map_ok(|()| true).boxed()
-            } else {
-                store.end(request, ending)
+                return store.withdraw(request).await.map(|()| true);
             }
+            let is_ended = store.end(request, ending).await?;
+            if !is_ended && self.may_have_been_lost() && self.is_written_back(ending) {
+                return store.restore(request, ending).await;
+            }
+            Ok(is_ended)
         };
         let id = RecordId(request.key);
         match retry("complete", self.records.timeout(), end).await {
@@ -152,15 +163,31 @@ impl Run {
             calls.in_doubt += 1;
         }
         let sent = Instant::now();
-        let answer = timeout(self.records.timeout(), self.records.store.renew(&self.request)).await;
+        let (store, request) = (&self.records.store, &self.request);
+        let renew = async {
+            let is_renewed = store.renew(request).await?;
+            if !is_renewed && self.may_have_been_lost() {
+                store.reclaim(request).await
+            } else {
+                Ok(is_renewed)
+            }
+        };
+        let answer = timeout(self.records.timeout(), renew).await;
         Some(match self.heard(answer.unwrap_or_else(|_| Err(LockError::no_answer()))) {
-            // Even after a refusal: the record in the way may be from an old snapshot, and about to go.
             Ok(_) => sent + self.request.lease / 3,
             Err(error) => {
                 count_failure("renew", &error);
                 Instant::now() + retry_pause(self.request.lease)
             }
         })
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if let Some(journal) = &self.records.journal {
+            journal.dismiss(&self.request);
+        }
     }
 }
 

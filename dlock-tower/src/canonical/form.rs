@@ -12,27 +12,27 @@ pub(super) fn canonical(form: &[u8]) -> Option<Vec<u8>> {
         // Some frameworks read `a` as null and `a=` as empty, so the `=` is kept as it is.
         let (name, rest) = field.split_at(memchr(b'=', field).unwrap_or(field.len()));
         escape_again(name, &mut text)?;
-        let sorted_by = start..start + ordering_length(&text[start..]);
+        let name = start..text.len();
         if let Some(value) = rest.strip_prefix(b"=") {
             text.push(b'=');
             escape_again(value, &mut text)?;
         }
-        fields.push(Field { sorted_by, whole: start..text.len() });
+        fields.push(Field { name, whole: start..text.len() });
+    }
+    // In `line[][sku]=a&line[][gift]=on&line[][sku]=b`, order says which line is the gift. So where `[]`
+    // is used, all names that are the same up to a `[` count as one repeated name.
+    let appends = fields.iter().any(|field| memmem::find(&text[field.name.clone()], b"%5B%5D").is_some());
+    for Field { name, .. } in fields.iter_mut().filter(|_| appends) {
+        name.end = memmem::find(&text[name.clone()], b"%5B").map_or(name.end, |bracket| name.start + bracket);
     }
     // The sort is stable: the values of a repeated name are a list, whose order is meaning.
-    fields.sort_by_key(|field| &text[field.sorted_by.clone()]);
+    fields.sort_by_key(|field| &text[field.name.clone()]);
     Some(fields.into_iter().map(|field| &text[field.whole]).collect::<Vec<_>>().join(&b'&'))
 }
 
 struct Field {
-    sorted_by: Range<usize>,
+    name: Range<usize>,
     whole: Range<usize>,
-}
-
-/// In `line[][sku]=a&line[][gift]=on&line[][sku]=b`, order says which line is the gift. So all
-/// names that are the same up to a `[]` count as one repeated name.
-fn ordering_length(escaped_name: &[u8]) -> usize {
-    memmem::find(escaped_name, b"%5B%5D").unwrap_or(escaped_name.len())
 }
 
 /// Works on bytes, since decoding to text would merge all that are not UTF-8.
@@ -44,6 +44,11 @@ fn escape_again(escaped: &[u8], text: &mut Vec<u8>) -> Option<()> {
             b'%' => {
                 let mut digit = || char::from(*bytes.next()?).to_digit(16);
                 (digit()? * 16 + digit()?) as u8
+            }
+            // Some parsers split on these, unless they are escaped.
+            b',' | b';' => {
+                text.push(written);
+                continue;
             }
             b'"' | ..b' ' => return None,
             _ => written,

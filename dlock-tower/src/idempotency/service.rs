@@ -17,7 +17,7 @@ use super::{
     layer::Settings,
     recording::Recording,
     replay::replay,
-    turned_away::Asked,
+    turned_away::{Asked, refuses_caller},
 };
 use crate::{
     effect::{self, Effect},
@@ -75,18 +75,14 @@ async fn run<S: Inner>(
     claim: Claim,
 ) -> Result<Response, S::Error> {
     let (mut asked, grpc) = (Asked::new(&request.head), request.grpc_content_type());
-    let answer = async {
+    let answer = claim.protect(async {
         let mut work = pin!(effect::run(inner, request));
         if let Some(answer) = poll_immediate(&mut work).await {
-            return Some(answer);
+            return answer;
         }
         asked.waited();
-        tokio::select! {
-            biased;
-            answer = work => Some(answer),
-            () = claim.expired() => None,
-        }
-    };
+        work.await
+    });
     let stopped = || Ok((settings.options.render(reject::outcome_unknown(), grpc), Effect::Unknown));
     let (response, effect) = answer.await.unwrap_or_else(stopped)?;
     let (mut head, body) = response.into_parts();
@@ -111,6 +107,10 @@ async fn run<S: Inner>(
     Ok(relay(head, body, recording, settings.records.locker(), &settings.options).await)
 }
 
+fn reserved() -> Digest {
+    Hasher::new("reserved").finish()
+}
+
 impl Settings {
     async fn attempt(&self, request: &mut Incoming) -> Result<Attempt, Problem> {
         let Some(mut admitted) = self.admission.admit(request, &self.options).await? else {
@@ -121,7 +121,7 @@ impl Settings {
         {
             admitted.key.record = record;
         }
-        let attempt = self.claim(&admitted, request).await?;
+        let attempt = self.claim(&mut admitted, request).await?;
         if matches!(attempt, Attempt::First(_)) {
             request.head.extensions.insert(admitted.key);
         }
@@ -131,22 +131,22 @@ impl Settings {
     /// Keeps an instance of 0.1.0 from running a request that it would look for under another id, by
     /// leaving a finished record there that matches no request. False if that instance came first.
     async fn reserve(&self, record: Digest) -> Result<bool, Problem> {
-        let reserved = Hasher::new("reserved").finish();
-        match self.records.claim(record, reserved).await.map_err(reject::lock_error)? {
+        match self.records.claim(record, reserved()).await.map_err(reject::lock_error)? {
             Claimed::New(claim) => {
                 claim
                     .complete(ReplyEncoder::new(StatusCode::OK, &HeaderMap::new(), 0, 0).status_only())
                     .await;
                 Ok(true)
             }
-            Claimed::Existing(record) => Ok(record.fingerprint == reserved),
+            Claimed::Existing(record) => Ok(record.fingerprint == reserved()),
         }
     }
 
-    async fn claim(&self, admitted: &Admitted, request: &mut Incoming) -> Result<Attempt, Problem> {
+    async fn claim(&self, admitted: &mut Admitted, request: &mut Incoming) -> Result<Attempt, Problem> {
         let (started, mut pauses) = (Instant::now(), Pauses::default());
-        let (key, mut fingerprint) = (admitted.key.record, admitted.fingerprint);
+        let mut fingerprint = admitted.fingerprint;
         loop {
+            let key = admitted.key.record;
             let claim = self.records.claim_named(key, fingerprint, &admitted.key.text, route(&request.head));
             let record = match claim.await.map_err(reject::lock_error)? {
                 Claimed::New(claim) => return Ok(Attempt::First(claim)),
@@ -154,6 +154,10 @@ impl Settings {
             };
             let patience = self.wait.saturating_sub(started.elapsed());
             match record.state {
+                // The same bytes were sent under a media type by which they mean something else.
+                _ if record.fingerprint == reserved() => {
+                    admitted.key.record = Hasher::new("beyond").part(key).finish()
+                }
                 _ if !admitted.matches(record.fingerprint, request) => return Err(reject::key_reused()),
                 RecordState::Done(reply) => return Ok(Attempt::Retry(reply)),
                 // A store lets only the very same fingerprint take a claim over.
@@ -171,8 +175,10 @@ impl Settings {
         match effect {
             Effect::None => true,
             // A sender takes anything but 2xx for a failure, and delivers again.
-            Effect::AsAnswered if self.admission.webhook => !grpc::status(head).is_success(),
-            Effect::AsAnswered => asked.was_turned_away(head, body),
+            Effect::AsAnswered { .. } if self.admission.webhook => !grpc::status(head).is_success(),
+            Effect::AsAnswered { took_lock } => {
+                refuses_caller(head) || !took_lock && asked.was_turned_away(head, body)
+            }
             Effect::UpToRefusal | Effect::Unknown => self.admission.webhook,
         }
     }

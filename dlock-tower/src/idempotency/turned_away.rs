@@ -9,6 +9,14 @@ use http_body::Body as _;
 
 use crate::{grpc, media_type::media_type};
 
+/// Who is asking, or how often.
+pub(super) fn refuses_caller(head: &response::Parts) -> bool {
+    matches!(
+        grpc::status(head),
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
+    )
+}
+
 /// What must be known of a request to read its reply.
 pub(super) struct Asked {
     /// The layer is inside an axum router, which found no route, and nothing has been waited for.
@@ -33,13 +41,9 @@ impl Asked {
 
     pub(super) fn was_turned_away(&self, head: &response::Parts, body: &Body) -> bool {
         match grpc::status(head) {
-            // Who is asking, or how often.
-            StatusCode::UNAUTHORIZED
-            | StatusCode::FORBIDDEN
-            | StatusCode::PROXY_AUTHENTICATION_REQUIRED
-            | StatusCode::TOO_MANY_REQUESTS
             // How the request was sent.
-            | StatusCode::METHOD_NOT_ALLOWED
+            StatusCode::METHOD_NOT_ALLOWED
+            | StatusCode::PROXY_AUTHENTICATION_REQUIRED
             | StatusCode::LENGTH_REQUIRED
             | StatusCode::URI_TOO_LONG
             | StatusCode::UNSUPPORTED_MEDIA_TYPE

@@ -41,7 +41,9 @@ impl RequestLock {
             && matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT);
         match effect {
             Effect::None => self.window = Duration::ZERO,
-            Effect::AsAnswered if status.is_client_error() && !self.timed_out => self.window = Duration::ZERO,
+            Effect::AsAnswered { .. } if status.is_client_error() && !self.timed_out => {
+                self.window = Duration::ZERO
+            }
             Effect::UpToRefusal | Effect::Unknown if !self.window.is_zero() => {
                 if effect == Effect::UpToRefusal {
                     effect::warn_of_final_refusal();

@@ -199,10 +199,36 @@ async fn a_body_that_ended_keeps_its_own_error_though_its_lock_lapsed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_that_is_kept_is_logged_with_the_word_that_would_free_it() {
-    let (log, _logging) = Log::capture();
+    let log = Log::capture();
     let warned = || log.text().contains("add `handler`");
     after_a_refusal(route!(|locker| own_handler(locker).await)).await;
     assert!(!warned());
     after_a_refusal(route!(|locker| helper(locker).await)).await;
     assert!(warned());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_watches_for_the_loss_itself_leaves_the_outcome_unknown() {
+    let awaits = route!(|locker| {
+        locker.lock("a").max_hold(SECOND).await.unwrap().lost().await;
+        StatusCode::INTERNAL_SERVER_ERROR
+    });
+    let asks = route!(|locker| {
+        let guard = locker.lock("a").max_hold(SECOND).await.unwrap();
+        sleep(2 * SECOND).await;
+        if guard.is_lost() { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::OK }
+    });
+    for route in [awaits, asks] {
+        let [app, ..] = guarded(&Locker::memory(), route);
+        app.send(post("/")).await;
+        sleep(MOMENT).await;
+        assert_eq!(app.verdict(post("/")).await, "500 outcome-unknown");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_status_about_the_request_is_kept_once_a_lock_shows_that_code_ran() {
+    let passes_on = route!(|locker| locker.lock("a").await.map(|_| StatusCode::PAYLOAD_TOO_LARGE));
+    let [app, ..] = guarded(&Locker::memory(), passes_on);
+    assert_eq!([app.verdict(post("/")).await, app.verdict(post("/")).await], ["413", "413 replayed"]);
 }

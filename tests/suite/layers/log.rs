@@ -1,29 +1,33 @@
 //! What this thread logs.
+//!
+//! The subscriber is global, since with one for each thread, tracing may cache that nobody wants an event.
 
-use std::{io, sync::Arc};
+use std::{cell::RefCell, io, sync::Once};
 
-use parking_lot::Mutex;
-use tracing::subscriber::{DefaultGuard, set_default};
+thread_local! {
+    static TEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
-#[derive(Clone, Default)]
-pub(super) struct Log(Arc<Mutex<Vec<u8>>>);
+pub(super) struct Log;
 
 impl Log {
-    pub(super) fn capture() -> (Self, DefaultGuard) {
-        let log = Self::default();
-        let writer = log.clone();
-        let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone());
-        (log, set_default(subscriber.finish()))
+    pub(super) fn capture() -> Self {
+        static INSTALLED: Once = Once::new();
+        let subscriber = tracing_subscriber::fmt().with_ansi(false).with_max_level(tracing::Level::WARN);
+        INSTALLED.call_once(|| subscriber.with_writer(|| Self).init());
+        TEXT.take();
+        Self
     }
 
     pub(super) fn text(&self) -> String {
-        String::from_utf8_lossy(&self.0.lock()).into()
+        TEXT.with_borrow(|text| String::from_utf8_lossy(text).into())
     }
 }
 
 impl io::Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().write(bytes)
+        _ = TEXT.try_with(|text| text.borrow_mut().extend(bytes));
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -152,6 +152,12 @@ async fn forms_and_queries_are_compared_by_meaning() {
         &["user[name]=x&user[age]=3", "user%5Bage%5D=3&user%5Bname%5D=x"],
         &["line[][sku]=a&line[][gift]=on&line[][sku]=b"],
         &["line[][sku]=a&line[][sku]=b&line[][gift]=on"],
+        &["l[0]=x&l[]=y&n=2", "n=2&l[0]=x&l[]=y"],
+        &["l[]=y&l[0]=x&n=2"],
+        &["ids=a,b&n=2", "n=2&ids=a,b"],
+        &["ids=a%2Cb&n=2"],
+        &["a=1;b=2"],
+        &["a=1%3Bb%3D2"],
     ];
     assert_groups(|form| typed(FORM, form), groups).await;
     assert_groups(|query| post(&format!("/?{query}")), groups).await;
@@ -181,6 +187,22 @@ async fn a_body_as_the_idempotency_key_runs_once_in_any_spelling() {
 }
 
 /// From few enough values that two documents are often nearly the same.
+#[tokio::test]
+async fn a_broken_parameter_leaves_json_compared_by_meaning() {
+    for kind in ["application/json;;charset=utf-8", "application/json; charset"] {
+        assert!(same(typed(kind, r#"{"a":1,"b":2}"#), typed(kind, r#"{"b":2,"a":1}"#)).await, "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn a_body_as_the_idempotency_key_runs_once_its_media_type_is_corrected() {
+    let app = App::new(idempotent(&Locker::memory()).key(Key::body()), scripted);
+    assert_eq!(app.verdict(typed(FORM, "[1,2]").set("x-script", "415")).await, "415");
+    for verdict in ["201", "201 replayed"] {
+        assert_eq!(app.verdict(typed("application/json", "[1,2]")).await, verdict);
+    }
+}
+
 fn document() -> impl Strategy<Value = Value> {
     let text = "[a!\"\\\\\né]{0,2}";
     let leaf = prop_oneof![Just(Value::Null), (-1..12).prop_map(Value::from), text.prop_map(Value::from)];

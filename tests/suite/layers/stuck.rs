@@ -1,10 +1,17 @@
 //! Finding a key whose outcome is unknown, and settling it without its scope.
 
-use std::{future::pending, sync::Arc, time::SystemTime};
+use std::{
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::SystemTime,
+};
 
 use axum::{Json, Router, response::IntoResponse, routing};
 use dlock_core::{
-    Locker,
+    LockError, Locker, distributed_lock,
     records::{Progress, RecordId},
 };
 use dlock_tower::{IdempotencyLayer, Key, Outcome};
@@ -16,7 +23,7 @@ use super::{log::Log, support::*};
 
 #[tokio::test(start_paused = true)]
 async fn a_stuck_key_is_logged_counted_listed_and_settled_by_its_id() {
-    let ((log, _logging), recorder) = (Log::capture(), PrometheusBuilder::new().build_recorder());
+    let (log, recorder) = (Log::capture(), PrometheusBuilder::new().build_recorder());
     let _recording = metrics::set_default_local_recorder(&recorder);
     let (locker, before) = (Locker::memory(), SystemTime::now());
     let layer = IdempotencyLayer::new(&locker, Key::path("user")).unwrap();
@@ -91,4 +98,29 @@ async fn max_hold_stops_a_hung_handler_and_leaves_its_outcome_unknown() {
         assert_eq!(layer.free(&["alice"], key).await, Ok(true));
     }
     assert_eq!(app.runs(), 2);
+}
+
+#[distributed_lock(key = "stock", locker = locker, wait = "30s", handler)]
+async fn slow_order(locker: Locker, orders: Arc<AtomicUsize>) -> Result<StatusCode, LockError> {
+    sleep(5 * SECOND).await;
+    orders.fetch_add(1, SeqCst);
+    Ok(StatusCode::CREATED)
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_hold_frees_a_handler_that_still_waits_for_its_lock_and_stops_one_that_has_it() {
+    let locker = Locker::builder("memory://").max_hold(10 * SECOND).connect().await.unwrap();
+    let orders = Arc::new(AtomicUsize::new(0));
+    let state = (locker.clone(), orders.clone());
+    let app = App::new(idempotent(&locker), move |_| slow_order(state.0.clone(), state.1.clone()));
+    let holder = locker.lock("stock").max_hold(600 * SECOND).await.unwrap();
+    assert_eq!(app.send(post("/")).await.advice(), "409 busy, retry after 1");
+
+    let (stopped, ()) = tokio::join!(app.send(post("/")), async {
+        sleep(8 * SECOND).await;
+        drop(holder);
+    });
+    sleep(60 * SECOND).await;
+    assert_eq!((stopped.status, orders.load(SeqCst)), (500, 0));
+    assert_eq!(app.verdict(post("/")).await, "500 outcome-unknown");
 }

@@ -77,14 +77,15 @@ async fn a_late_claim_does_not_take_a_key_that_another_runner_has_since_freed() 
 async fn a_late_renewal_undoes_no_ending() {
     let check = async |frees: bool| {
         let deployment = Deployment::start(Strategy::Queue).await;
-        let ((near, direct), redis) = (handles(&deployment, LEASE * 3).await, &deployment.servers[0]);
+        // Several renewals are due before the connection is given up, and one on the next gets through.
+        let (near, direct) = handles(&deployment, LEASE / 6).await;
         let claim = run(&near, KEY).await;
         let late = deployment.proxies[0].hold_back();
-        // A renewal is due meanwhile, and the one that gets through is its repeat.
-        let expiries = || redis.info("cmdstat_pexpire");
-        let before = expiries().await;
-        sleep(LEASE).await;
-        eventually("the claim is renewed", || async { expiries().await != before }).await;
+        sleep(LEASE / 2).await;
+        eventually("the claim is renewed", || async {
+            state(&direct, KEY).await == Some(RecordState::Running)
+        })
+        .await;
         if frees {
             claim.free().await
         } else {

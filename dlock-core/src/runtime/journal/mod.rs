@@ -3,7 +3,7 @@
 mod log;
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -20,7 +20,7 @@ pub(crate) use self::log::Entry;
 use self::log::Log;
 use crate::{
     LockError,
-    backend::{Backend, ClaimRequest, Digest, Ending, Pauses, RecordStore, Settings, count_failure},
+    backend::{Backend, ClaimRequest, Digest, Ending, Owner, Pauses, RecordStore, Settings, count_failure},
 };
 
 /// Few enough that a whole fleet writing back does not swamp the store.
@@ -34,6 +34,10 @@ pub(crate) struct Journal {
 
 struct State {
     log: Log,
+    /// Keys that were freed unrun. They are kept apart, so that a flood of refusals pushes out no order.
+    freed: Log,
+    /// The claims that this process has and has not yet ended, with the epoch in which each was made.
+    live: HashMap<Digest, (Owner, u64)>,
     /// Changed if there has been a loss that `epoch` and `missing` do not show yet.
     losses: watch::Receiver<()>,
     epoch: u64,
@@ -41,12 +45,24 @@ struct State {
     missing: HashSet<Digest>,
 }
 
+impl State {
+    fn is_in(&self, epoch: u64) -> bool {
+        epoch == self.epoch && !self.losses.has_changed().unwrap_or(false)
+    }
+
+    fn epoch_of(&self, key: &Digest) -> Option<u64> {
+        let oldest = self.live.get(key).map_or(self.epoch, |(_, epoch)| *epoch);
+        (self.is_in(oldest) && !self.missing.contains(key)).then_some(self.epoch)
+    }
+}
+
 impl Journal {
     /// `None` for a store that keeps no records, or never loses them.
     pub(crate) fn of(backend: &dyn Backend, settings: &Settings) -> Option<Arc<Self>> {
         let (store, losses) = (backend.records()?, backend.data_losses()?);
-        let state =
-            State { log: Log::new(settings.write_back_bytes), losses, epoch: 0, missing: HashSet::new() };
+        let share = settings.write_back_bytes / 16;
+        let (log, freed) = (Log::new(settings.write_back_bytes - share), Log::new(share));
+        let state = State { log, freed, live: HashMap::new(), losses, epoch: 0, missing: HashSet::new() };
         Some(Arc::new(Self { store, timeout: settings.timeout, state: Mutex::new(state) }))
     }
 
@@ -54,11 +70,36 @@ impl Journal {
         self.state.lock().log.push(entry);
     }
 
-    /// If this is the same, and not `None`, before and after a claim, the store had all that this process
-    /// knows of the key. The pause after a loss may be over before a process has reconnected.
+    pub(crate) fn remember_unrun(&self, entry: Entry) {
+        self.state.lock().freed.push(entry);
+    }
+
+    /// The count of losses so far, unless the store may still lack what this process knows of the key.
     pub(crate) fn epoch_of(&self, key: &Digest) -> Option<u64> {
+        self.state.lock().epoch_of(key)
+    }
+
+    /// Takes note of a claim that the store has granted, and that was sent in `epoch`. False if the store
+    /// did not know enough to grant it: the pause after a loss may be over before a process has reconnected.
+    pub(crate) fn admit(&self, claim: &ClaimRequest, epoch: Option<u64>) -> bool {
+        let mut state = self.state.lock();
+        let Some(epoch) = state.epoch_of(&claim.key).filter(|now| Some(*now) == epoch) else { return false };
+        state.live.insert(claim.key, (claim.owner, epoch));
+        true
+    }
+
+    /// Whether the store may have lost data since it granted this claim.
+    pub(crate) fn has_lost(&self, claim: &ClaimRequest) -> bool {
         let state = self.state.lock();
-        (!state.losses.has_changed().unwrap_or(false) && !state.missing.contains(key)).then_some(state.epoch)
+        state.live.get(&claim.key).is_some_and(|&(owner, epoch)| owner == claim.owner && !state.is_in(epoch))
+    }
+
+    /// The store will hear no more of this claim.
+    pub(crate) fn dismiss(&self, claim: &ClaimRequest) {
+        let live = &mut self.state.lock().live;
+        if live.get(&claim.key).is_some_and(|(owner, _)| *owner == claim.owner) {
+            live.remove(&claim.key);
+        }
     }
 
     /// Ends with the store.
@@ -80,7 +121,10 @@ impl Journal {
         let mut state = self.state.lock();
         state.losses.mark_unchanged();
         state.epoch += 1;
-        let entries: Vec<_> = state.log.entries.iter().rev().cloned().collect();
+        let entries: Vec<_> = [&state.log, &state.freed]
+            .into_iter()
+            .flat_map(|log| log.entries.iter().rev().cloned())
+            .collect();
         state.missing = entries
             .iter()
             .filter(|entry| entry.ending != Ending::Free)

@@ -30,6 +30,7 @@ pub(super) struct Operation {
 pub(super) enum Action {
     Claim,
     Renew,
+    Reclaim,
     End(Ending),
     Withdraw,
     Settle(Ending),
@@ -43,7 +44,7 @@ impl Action {
 
     fn ending(&self) -> Option<&Ending> {
         match self {
-            Self::Claim | Self::Renew => None,
+            Self::Claim | Self::Renew | Self::Reclaim => None,
             Self::Withdraw => Some(&Ending::Free),
             Self::End(ending) | Self::Settle(ending) | Self::Restore(ending) => Some(ending),
         }
@@ -60,6 +61,7 @@ impl Operation {
             Action::Claim if self.claim.take_over => "take_over",
             Action::Claim => "claim",
             Action::Renew => "renew",
+            Action::Reclaim => "reclaim",
             Action::End(_) => "end",
             Action::Withdraw => "withdraw",
             Action::Settle(_) => "settle",

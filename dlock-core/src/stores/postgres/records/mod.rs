@@ -108,6 +108,10 @@ impl RecordStore for PostgresRecords {
         self.change(Action::Restore(ending.clone()), claim)
     }
 
+    fn reclaim<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, bool> {
+        self.change(Action::Reclaim, claim)
+    }
+
     fn get<'a>(&'a self, key: &'a Digest) -> Answer<'a, Option<Record>> {
         Box::pin(async move {
             self.link.call(self.read("dlock_record_at", key)).await?.rows.first().map(row::record).transpose()

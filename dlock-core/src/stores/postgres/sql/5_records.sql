@@ -20,10 +20,11 @@ END $$;
 CREATE FUNCTION dlock_decide(action text, ending text, stored dlock_claims, progress text, asked dlock_claims)
 RETURNS text LANGUAGE sql IMMUTABLE AS $$
   SELECT CASE
-    WHEN action IN ('claim', 'take_over', 'renew') THEN CASE
+    WHEN action IN ('claim', 'take_over', 'renew', 'reclaim') THEN CASE
       WHEN progress IS NULL THEN 'write'
       WHEN stored.owner = asked.owner AND stored.running_until IS NOT NULL THEN 'write'
-      WHEN action = 'renew' THEN 'no'
+      WHEN action = 'reclaim' AND progress <> 'done' AND stored.owner <> asked.owner THEN 'write'
+      WHEN action IN ('renew', 'reclaim') THEN 'no'
       WHEN action = 'take_over' AND progress = 'unknown' AND stored.owner <> asked.owner
         AND stored.fingerprint = asked.fingerprint THEN 'write'
       ELSE 'show' END

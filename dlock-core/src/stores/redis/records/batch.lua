@@ -6,7 +6,7 @@
 --   c  claim, C  and take over an unknown outcome   1 claimed, {value, ms to live}, 0 nothing, or see below
 --   l  claim, but create nothing, g  get            the same
 --   h  get the start of the value                   {start, ms to live}, or 0
---   n  renew                                        1, or 0 if it was refused
+--   n  renew, N  over another's claim               1, or 0 if it was refused
 --   d  done, D  over another's claim                the same
 --   u  mark as unknown, U  over another's claim     the same
 --   f  free, w  and bar the owner                   the same
@@ -78,7 +78,8 @@ local function change(i, letter, claim, ttl)
   local value = redis.call('GET', KEYS[i])
   local kind, owner = value and sub(value, 1, 2) or '2F', sub(claim, 35, 66)
   local is_free, is_ours = kind == '2F', is_claim(kind) and sub(value, 35, 66) == owner
-  local may_end = is_ours or is_free or (letter == 'D' or letter == 'U') and is_claim(kind)
+  local may_end = is_ours or is_free or (letter == 'D' or letter == 'U' or letter == 'N') and is_claim(kind)
+  local renews = letter == 'n' or letter == 'N'
   if letter == 's' or letter == 'S' then may_end = is_ours and is_unknown(i, value) or is_free and letter == 'S' end
 
   if letter == 'd' or letter == 'D' or letter == 's' then
@@ -93,12 +94,12 @@ local function change(i, letter, claim, ttl)
     return is_free and value and 1 or free(i, value, '', ttl)
   elseif letter == 'w' or letter == 'S' then
     return free(i, value, owner, ttl)
-  elseif is_barred(value, claim) or letter == 'n' and kind == '2U' then
+  elseif is_barred(value, claim) or renews and is_ours and kind == '2U' then
     return 0
-  elseif letter == 'n' and is_ours then
+  elseif renews and is_ours then
     return redis.call('PEXPIRE', KEYS[i], ttl)
   end
-  return write(i, (letter == 'n' and '2R' or '2U') .. sub(claim, 3) .. bars(value), ttl)
+  return write(i, (renews and '2R' or '2U') .. sub(claim, 3) .. bars(value), ttl)
 end
 
 local function run(i)

@@ -23,6 +23,7 @@ const BYTES_PER_PLACE: usize = 2048;
 pub(super) enum Operation {
     Claim(ClaimRequest),
     Renew(ClaimRequest),
+    Reclaim(ClaimRequest),
     End(ClaimRequest, Ending, Ender),
     Withdraw(ClaimRequest),
     Get(Digest),
@@ -44,9 +45,11 @@ impl Operation {
 
     fn key(&self) -> &Digest {
         match self {
-            Self::Claim(claim) | Self::Renew(claim) | Self::End(claim, ..) | Self::Withdraw(claim) => {
-                &claim.key
-            }
+            Self::Claim(claim)
+            | Self::Renew(claim)
+            | Self::Reclaim(claim)
+            | Self::End(claim, ..)
+            | Self::Withdraw(claim) => &claim.key,
             Self::Get(key) | Self::Peek(key) => key,
         }
     }
@@ -58,6 +61,7 @@ impl Operation {
             Self::Claim(claim) if claim.take_over => b'C',
             Self::Claim(_) => b'c',
             Self::Renew(_) => b'n',
+            Self::Reclaim(_) => b'N',
             Self::End(_, Ending::Done(_), Ender::Runner) => b'd',
             Self::End(_, Ending::Done(_), Ender::Operator) => b's',
             Self::End(_, Ending::Done(_), Ender::WriteBack) => b'D',
@@ -74,7 +78,7 @@ impl Operation {
     fn write_arguments(&self, text: &mut Vec<u8>, command: &mut Cmd) {
         text.clear();
         let time_to_live = match self {
-            Self::Claim(claim) | Self::Renew(claim) => {
+            Self::Claim(claim) | Self::Renew(claim) | Self::Reclaim(claim) => {
                 envelope::write_running(text, claim);
                 claim.retention + claim.lease
             }

@@ -113,6 +113,10 @@ impl RecordStore for RedisRecords {
         Box::pin(self.write(Operation::End(claim.clone(), ending.clone(), Ender::WriteBack)))
     }
 
+    fn reclaim<'a>(&'a self, claim: &'a ClaimRequest) -> Answer<'a, bool> {
+        Box::pin(self.write(Operation::Reclaim(claim.clone())))
+    }
+
     fn get<'a>(&'a self, key: &'a Digest) -> Answer<'a, Option<Record>> {
         Box::pin(self.read(Operation::Get(*key)))
     }
