@@ -155,10 +155,11 @@ async fn max_hold_ends_a_claim_and_a_later_ending_still_counts() {
     let Ok(Claimed::New(slow)) = records.claim([1; 32], [0; 32]).await else { panic!("a new key") };
     let Ok(Claimed::New(idle)) = records.claim([2; 32], [0; 32]).await else { panic!("a new key") };
     sleep(SECOND * 29).await;
-    assert_eq!((state(1).await, slow.expired().now_or_never()), (Some(RecordState::Running), None));
+    assert_eq!(state(1).await, Some(RecordState::Running));
+    assert_eq!(slow.protect(sleep(SECOND / 2)).await, Some(()));
     sleep(SECOND * 2).await;
     assert!(matches!(state(1).await, Some(RecordState::Unknown(_))));
-    slow.expired().await;
+    assert_eq!(slow.protect(sleep(SECOND)).await, None);
     tokio::join!(slow.complete("paid".into()), idle.free());
     assert_eq!((state(1).await, state(2).await), (Some(RecordState::Done("paid".into())), None));
 }

@@ -1,10 +1,13 @@
 use std::{fmt, time::Duration};
 
+use futures_util::future::BoxFuture;
+use tokio::task::LocalKey;
+
 use super::schemes;
 use crate::{
     LockError, Locker,
     backend::{Backend, Identity, Options, Settings, StoreUrl},
-    runtime::OwnRuntime,
+    runtime::{OwnRuntime, context::Carriers},
 };
 
 enum Source {
@@ -44,11 +47,18 @@ pub struct Builder {
     settings: Settings,
     label: String,
     options: Vec<(String, String)>,
+    carriers: Carriers,
 }
 
 impl Builder {
     fn new(source: Source) -> Self {
-        Self { source, settings: Settings::default(), label: String::new(), options: Vec::new() }
+        Self {
+            source,
+            settings: Settings::default(),
+            label: String::new(),
+            options: Vec::new(),
+            carriers: Carriers::default(),
+        }
     }
 
     pub(super) fn from_url(url: String) -> Self {
@@ -137,6 +147,37 @@ impl Builder {
         self
     }
 
+    /// Keeps a task-local value, such as a request id, for work that runs on after its client has hung up.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dlock_core::LockError> {
+    /// tokio::task_local!(static REQUEST_ID: String);
+    ///
+    /// let locker = dlock_core::Locker::builder("memory://").carry(&REQUEST_ID).connect().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn carry<T: Clone + Send + 'static>(self, local: &'static LocalKey<T>) -> Self {
+        self.carry_with(move || {
+            let value = local.try_get();
+            move |work| match value {
+                Ok(value) => Box::pin(local.scope(value, work)),
+                Err(_) => work,
+            }
+        })
+    }
+
+    /// [`carry`](Self::carry), for context of any other kind. `capture` runs in the caller's task before the
+    /// work starts. What it returns wraps the work if that moves to a task of its own.
+    pub fn carry_with<R>(mut self, capture: impl Fn() -> R + Send + Sync + 'static) -> Self
+    where
+        R: FnOnce(BoxFuture<'static, ()>) -> BoxFuture<'static, ()> + Send + 'static,
+    {
+        self.carriers.add(capture);
+        self
+    }
+
     /// What goes before each name in the store. `lock:` by default, and it may be empty.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         self.option("prefix", prefix)
@@ -172,7 +213,7 @@ impl Builder {
             }
             Source::Backend(backend) => options.finish().map(|()| backend)?,
         };
-        Ok(Locker::new(backend, settings, identity, own))
+        Ok(Locker::new(backend, settings, identity, own, self.carriers))
     }
 }
 

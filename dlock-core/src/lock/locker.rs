@@ -6,7 +6,10 @@ use super::{Acquire, Guard, acquire::MAX_KEYS, critical_section};
 use crate::{
     LockError,
     backend::{Backend, Identity, Settings, Shape, retry},
-    runtime::{Detached, OwnRuntime, Workload, journal::Journal, observer, renewal::Renewer, telemetry},
+    runtime::{
+        Detached, OwnRuntime, Workload, context::Carriers, journal::Journal, observer, renewal::Renewer,
+        telemetry,
+    },
 };
 
 /// A handle on a lock store. Clones share its connections.
@@ -42,7 +45,13 @@ struct Shared {
 impl Locker {
     /// Uses a strategy of your own, with the default settings.
     pub fn from_backend(backend: impl Backend) -> Self {
-        Self::new(Box::new(backend), Settings::default(), Identity::of_this_process(), OwnRuntime::default())
+        Self::new(
+            Box::new(backend),
+            Settings::default(),
+            Identity::of_this_process(),
+            OwnRuntime::default(),
+            Carriers::default(),
+        )
     }
 
     pub(crate) fn new(
@@ -50,6 +59,7 @@ impl Locker {
         settings: Settings,
         identity: Identity,
         own: OwnRuntime,
+        carriers: Carriers,
     ) -> Self {
         let (journal, own_runtime) = (Journal::of(&*backend, &settings), Arc::new(own));
         if let Some(journal) = &journal {
@@ -62,7 +72,7 @@ impl Locker {
             backend,
             settings,
             identity: Arc::new(identity),
-            workload: Workload::new(settings),
+            workload: Workload::new(settings, carriers),
         }))
     }
 
@@ -155,7 +165,7 @@ impl Locker {
     /// Wraps `work` so that it runs to its end even if its caller goes away.
     ///
     /// It runs in the caller's task, and moves to a task of its own only if it is dropped early.
-    /// The caller's task-local values do not move with it.
+    /// The caller's task-local values move with it only if the `Locker` [carries](crate::Builder::carry) them.
     /// While too much such work is left over, new locks are refused with [`LockError::Overloaded`].
     ///
     /// ```

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use super::Workload;
+use super::{Workload, context::Captured};
 
 /// What work is put inside once its caller has left.
 type Supervisor<T> = Box<dyn FnOnce(BoxFuture<'static, T>) -> BoxFuture<'static, ()> + Send>;
@@ -22,6 +22,7 @@ pub struct Detached<T: Send + 'static> {
     /// Taken during a poll, so that work which has ended or panicked is not run again.
     work: Option<BoxFuture<'static, T>>,
     span: tracing::Span,
+    context: Captured,
     pub(crate) supervisor: Option<Supervisor<T>>,
     _running: TaskTrackerToken,
 }
@@ -29,7 +30,14 @@ pub struct Detached<T: Send + 'static> {
 impl<T: Send + 'static> Detached<T> {
     pub(crate) fn new(workload: &Arc<Workload>, work: BoxFuture<'static, T>) -> Self {
         let (span, _running) = (tracing::Span::current(), workload.tasks.token());
-        Self { workload: workload.clone(), work: Some(work), span, supervisor: None, _running }
+        Self {
+            workload: workload.clone(),
+            work: Some(work),
+            span,
+            context: workload.carriers.capture(),
+            supervisor: None,
+            _running,
+        }
     }
 }
 
@@ -59,6 +67,7 @@ impl<T: Send + 'static> Drop for Detached<T> {
                 }
                 drop(counted);
             };
+            let work = self.context.restore_around(Box::pin(work));
             self.workload.tasks.spawn_on(work.instrument(self.span.clone()), &runtime);
         }
     }

@@ -1,5 +1,6 @@
 //! What runs beside the callers: renewal, detached work, limits and telemetry.
 
+pub(crate) mod context;
 mod detach;
 mod errand;
 pub(crate) mod journal;

@@ -8,6 +8,7 @@ use std::sync::{
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
+use super::context::Carriers;
 use crate::{LockError, backend::Settings};
 
 pub(crate) struct Workload {
@@ -15,17 +16,19 @@ pub(crate) struct Workload {
     pub(crate) tasks: TaskTracker,
     /// What is left for remembering locks that are kept past their guards.
     pub(crate) kept_lock_bytes: Arc<Semaphore>,
+    pub(super) carriers: Carriers,
     settings: Settings,
     waiters: AtomicUsize,
     detached: AtomicUsize,
 }
 
 impl Workload {
-    pub(crate) fn new(settings: Settings) -> Arc<Self> {
+    pub(crate) fn new(settings: Settings, carriers: Carriers) -> Arc<Self> {
         let kept_lock_bytes = Arc::new(Semaphore::new(settings.kept_lock_bytes.min(Semaphore::MAX_PERMITS)));
         Arc::new(Self {
             kept_lock_bytes,
             tasks: TaskTracker::new(),
+            carriers,
             settings,
             waiters: 0.into(),
             detached: 0.into(),

@@ -62,7 +62,7 @@ impl TestStore {
         _ = if is_busy { faults.busy.insert(key) } else { faults.busy.remove(&key) };
     }
 
-    /// Waits until `key` is held, and makes its holder lose it. Await it beside the call that takes the
+    /// Waits until `key` is held, and makes its holder lose it. Join it with the call that takes the
     /// lock, whose work must then wait for something, since only an await can stop it.
     pub async fn lose(&self, key: &str) {
         self.store.lose(key).await;

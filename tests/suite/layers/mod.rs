@@ -2,6 +2,7 @@
 
 mod answers;
 mod bodies;
+mod context;
 mod duplicates;
 mod idempotency;
 mod keys;

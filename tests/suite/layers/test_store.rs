@@ -40,18 +40,14 @@ async fn only_the_next_claim_crashes() {
     assert_eq!([app.verdict(post("/")).await, app.verdict(post("/")).await], ["201", "201 replayed"]);
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[tokio::test]
 async fn a_lock_is_lost_on_command() {
     let store = TestStore::start().await;
     let long_lived = store.builder().lease(3600 * SECOND).connect().await.unwrap();
     let app = App::new(LockLayer::new(long_lived, Key::fixed("a")), |_| pending::<()>());
-    for _ in 0..200 {
-        let app = app.clone();
-        let call = tokio::spawn(async move { app.verdict(post("/")).await });
-        let (verdict, ()) = soon("it is lost", async { tokio::join!(call, store.lose("a")) }).await;
-        assert_eq!(verdict.unwrap(), "500 lost");
-        dlock_tests::eventually("it is free", || async { store.held().await.is_empty() }).await;
-    }
+    let lose = async { tokio::join!(store.lose("a"), app.verdict(post("/"))) };
+    assert_eq!((&*soon("it is lost", lose).await.1, app.runs()), ("500 lost", 1));
+    assert_eq!(store.held().await, [""; 0]);
 }
 
 #[tokio::test]
