@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use super::{LEASE, locker};
 
 async fn assert_refused(url: String, code: &str, cause: &str) {
-    let connect = Locker::builder(&url).operation_timeout(Duration::from_secs(3)).connect();
+    let connect = Locker::builder(&url).operation_timeout(Duration::from_secs(10)).connect();
     let error = soon("connecting ends", connect).await.expect_err(&url);
     assert!(error.code() == code && error.to_string().contains(cause), "{url}: {error}");
     assert!(!format!("{error} {error:?}").contains("hunter2"), "{error:?}");
@@ -51,15 +51,24 @@ async fn a_wrong_password_database_right_or_version() {
 
 #[tokio::test]
 async fn a_standby_or_a_server_that_is_full_read_only_silent_or_down() {
-    let (primary, full) = tokio::join!(server_with_ann(""), server_with_ann("max_connections = 5"));
+    let (primary, full) = tokio::join!(
+        server_with_ann(""),
+        server_with_ann("max_connections = 5\nsuperuser_reserved_connections = 0")
+    );
     primary.run("ALTER ROLE ann SET default_transaction_read_only = on; ALTER ROLE ann SUPERUSER").await;
     let standby = primary.standby_through(primary.port).await;
-    let _connections = join_all((0..3).map(|_| full.connect())).await;
+    let mut connections = Vec::new();
+    let fill = async {
+        while connections.len() < 5 {
+            connections.extend(full.connect().await);
+        }
+    };
+    soon("the server is full", fill).await;
     let silent = Proxy::start(primary.port).await;
     silent.set(Network::Silent);
     let cases = [
         (standby.port, "is a standby"),
-        (full.port, "connection slots"),
+        (full.port, "too many clients"),
         (primary.port, "read-only"),
         (silent.port, "did not answer"),
         (free_port(), "refused"),

@@ -30,7 +30,7 @@ async fn urls_as_people_write_them_reach_the_same_locks() {
         format!("postgres:///postgres?host={folder}&port={port}&user=postgres"),
         format!("postgres://postgres@{}:{port}/", folder.replace('/', "%2F")),
         format!(
-            "{}?pgbouncer=true&connect_timeout=10&application_name=shop&channel_binding=prefer",
+            "{}?pgbouncer=true&connect_timeout=10&application_name=shop&channel_binding=prefer&gssencmode=disable",
             server.url()
         ),
         format!("{}?options=-c%20search_path%3Dnowhere,public", server.url()),
@@ -77,6 +77,7 @@ async fn tls_is_used_and_verified_as_the_url_asks() {
         "sslmode=require".into(),
         format!("sslmode=verify-full&sslrootcert={ours}"),
         format!("sslmode=require&channel_binding=require&sslrootcert={ours}"),
+        format!("ssl-mode=verify-ca&ssl-ca={ours}"),
         format!("tls=true&tls_ca={ours}"),
     ] {
         guards.push(connect(query).await.unwrap().lock_shared("a").await.unwrap());

@@ -16,12 +16,10 @@ use super::{
     until_waiting,
 };
 
-/// A `Locker` behind a proxy, whose connection for locks is open.
 async fn behind_proxy(lease: Duration) -> (Postgres, Proxy, Locker) {
     let server = Postgres::start().await;
     let proxy = Proxy::start(server.port).await;
     let locker = Locker::builder(url_at(proxy.port)).lease(lease).connect().await.unwrap();
-    lock_at_last(&locker, "warm").await.release().await.unwrap();
     (server, proxy, locker)
 }
 
@@ -49,7 +47,6 @@ async fn an_acquire_that_arrives_after_its_release_takes_nothing() {
 async fn a_holder_outlives_connections_that_fall_silent() {
     let (server, proxy, one) = behind_proxy(LEASE * 2).await;
     let guard = one.lock("a").await.unwrap();
-    eventually("it has renewed", || async { connections(&server).await == 3 }).await;
     proxy.strand();
     assert_busy(locker(server.url(), LEASE).await.lock("a").wait(LEASE * 5 / 2).await);
     assert!(!guard.is_lost());
@@ -75,6 +72,15 @@ async fn an_outage_is_not_busy_and_waiters_that_gave_up_in_it_are_passed_over() 
     eventually("it is back", || async { cut_off.health().await.is_ok() }).await;
     guard.release().await.unwrap();
     drop(other.try_lock("a").await.unwrap());
+}
+
+#[tokio::test]
+async fn a_lock_is_renewed_though_the_server_takes_no_more_connections() {
+    let (server, proxy, one) = behind_proxy(LEASE * 2).await;
+    let guard = one.lock("a").await.unwrap();
+    proxy.set(Network::Refusing);
+    assert_busy(locker(server.url(), LEASE).await.lock("a").wait(LEASE * 5 / 2).await);
+    assert!(!guard.is_lost());
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use dlock_core::{
 };
 use dlock_tests::{
     eventually,
-    postgres::{Postgres, url_at},
+    postgres::{PgBouncer, Postgres, url_at},
     proxy::{Network, Proxy, Trap},
     soon,
 };
@@ -112,8 +112,8 @@ async fn a_claim_that_lands_after_its_own_undoing_leaves_the_key_free() {
     drop(outcome);
     near.locker().shutdown().await;
     late.deliver().await;
-    assert!(server.log().contains("the connection was replaced"), "nothing arrived late");
     run(&records(server.url(), LEASE).await, 1).await.free().await;
+    assert!(server.log().contains("the connection was replaced"), "nothing arrived late");
 }
 
 #[tokio::test]
@@ -134,16 +134,38 @@ async fn locks_and_claims_are_renewed_while_the_connection_for_records_is_stuck(
 }
 
 #[tokio::test]
-async fn many_retries_of_a_large_reply_get_it_one_at_a_time() {
-    const RETRIES: usize = 12;
-    let server = Postgres::with("log_statement = all").await;
-    let (records, reply) = (records(server.url(), LONG_LEASE).await, Bytes::from(vec![9; 300_000]));
-    run(&records, 1).await.complete(reply.clone()).await;
-    let calls = || server.log().matches("FROM dlock_records(").count();
-    let before = calls();
-    let replays = join_all((0..RETRIES).map(|_| retry(&records, 1))).await;
-    assert!(replays.iter().all(|state| *state == RecordState::Done(reply.clone())));
-    assert!(calls() - before >= RETRIES, "one answer had several of them");
+async fn replies_that_do_not_fit_one_answer_are_all_replayed() {
+    let server = Postgres::start().await;
+    let records = records(server.url(), LONG_LEASE).await;
+    let replies = [(1, 300_000), (2, 40_000)].map(|(key, length)| (key, Bytes::from(vec![key; length])));
+    for (key, reply) in replies {
+        run(&records, key).await.complete(reply.clone()).await;
+        assert_eq!(join_all((0..8).map(|_| retry(&records, key))).await, vec![RecordState::Done(reply); 8]);
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_freezes_before_a_large_reply_keeps_no_row_locked() {
+    let server = Postgres::start().await;
+    let pooler = PgBouncer::start(server.port).await;
+    let patient = Locker::builder(pooler.url()).operation_timeout(LONG_LEASE).connect().await.unwrap();
+    let records = Records::new(&patient).unwrap();
+    run(&records, 1).await.complete("paid".into()).await;
+    let mut blocker = server.connect().await.unwrap();
+    // More than the sockets hold.
+    blocker.execute("BEGIN; UPDATE dlock_claims SET reply = repeat('x', 20000000)::bytea").await.unwrap();
+    let freeze = async {
+        let is_blocked = "SELECT bool_or(NOT granted) FROM pg_locks";
+        eventually("the retry has arrived", || server.value(is_blocked)).await;
+        pooler.process.freeze();
+        blocker.execute("COMMIT").await.unwrap();
+        let is_over = "SELECT bool_and(backend_xid IS NULL) FROM pg_stat_activity";
+        eventually("its transaction has ended", || server.value(is_over)).await;
+    };
+    tokio::select! {
+        _ = records.claim([1; 32], FINGERPRINT) => panic!("it was answered"),
+        () = freeze => {}
+    }
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! One connection, made when it is first needed and replaced when it fails.
+//! One connection, replaced when it fails.
 //!
 //! Its calls take effect in the order in which they were made, or not at all: the server refuses
 //! whatever arrives from a connection after its successor has opened.
@@ -43,12 +43,8 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// A call that takes longer than `patience` costs the connection.
-    pub(super) fn lazy(server: &Arc<Server>, patience: Duration) -> Self {
-        Driver::new(server, patience).spawn()
-    }
-
-    /// Fails within the operation timeout, with the cause as it is.
+    /// Fails within the operation timeout, with the cause as it is. Later, a call that takes longer than
+    /// `patience` costs the connection.
     pub(super) async fn connect(server: &Arc<Server>, patience: Duration) -> Result<Self, LockError> {
         let mut driver = Driver::new(server, patience);
         let dial = || {

@@ -15,7 +15,7 @@ mod target;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::try_join};
+use futures_util::{FutureExt, future::try_join3};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -61,12 +61,14 @@ pub(crate) async fn connect_to(
     settings: &Settings,
 ) -> Result<Box<dyn Backend>, LockError> {
     let server = Arc::new(Server::new(target, options, settings)?);
-    let bulk = Link::connect(&server, server.timeout).await?;
-    let [locking, renewing] = [(); 2].map(|()| Link::lazy(&server, server.patience()));
+    // All now, so that a server which fills up later has not taken the place of the renewals.
+    let link = |patience| Link::connect(&server, patience);
+    let (locking, renewing, bulk) =
+        try_join3(link(server.patience()), link(server.patience()), link(server.timeout)).await?;
     let inbox = Arc::new(Inbox::default());
     let batches = LockBatches::new(server.clone(), locking.clone(), inbox.clone());
     let records = PostgresRecords::start(&server, &bulk, &renewing);
-    let renewals = Renewals { server: server.clone(), link: renewing };
+    let renewals = Renewals { server: server.clone(), link: renewing.clone() };
     Ok(Box::new(Postgres {
         lines: Lines::new(Batcher::start(batches, Grouping::InTurn), inbox.clone()),
         renewals: Batcher::start(renewals, Grouping::InTurn),
@@ -78,6 +80,7 @@ pub(crate) async fn connect_to(
         records,
         server,
         locking,
+        renewing,
         bulk,
     }))
 }
@@ -85,6 +88,7 @@ pub(crate) async fn connect_to(
 struct Postgres {
     server: Arc<Server>,
     locking: Link,
+    renewing: Link,
     /// For what may be large or slow.
     bulk: Link,
     lines: Arc<Lines>,
@@ -128,7 +132,9 @@ impl Backend for Postgres {
             let rows = link.call(Call::fenced("dlock_health")).await?.rows;
             rows.first().ok_or_else(LockError::no_answer)?.millis(0)?.map_or(Ok(()), |left| Err(paused(left)))
         };
-        Box::pin(async move { try_join(probe(&self.locking), probe(&self.bulk)).await.map(drop) })
+        Box::pin(async move {
+            try_join3(probe(&self.locking), probe(&self.renewing), probe(&self.bulk)).await.map(drop)
+        })
     }
 
     fn list<'a>(&'a self, prefix: &'a str, cursor: Option<&'a str>, limit: usize) -> Answer<'a, Page> {

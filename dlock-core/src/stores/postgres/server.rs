@@ -46,7 +46,8 @@ pub(super) struct Server {
 
 #[derive(Clone)]
 struct Primary {
-    options: PgConnectOptions,
+    /// Its position among the target's hosts.
+    host: usize,
     schema: Schema,
     epoch: i64,
 }
@@ -99,7 +100,8 @@ impl Server {
 
     /// The options of the host that was last found to be the primary.
     pub(super) fn primary(&self) -> Option<PgConnectOptions> {
-        self.latest.lock().as_ref().map(|primary| primary.options.clone())
+        let host = self.latest.lock().as_ref()?.host;
+        self.target.hosts().into_iter().nth(host)
     }
 
     /// False once another connection has found a later primary.
@@ -119,9 +121,9 @@ impl Server {
         generation: i64,
         patience: Duration,
     ) -> Result<Session, LockError> {
-        let hosts = self.target.hosts().into_iter();
+        let hosts = self.target.hosts().into_iter().enumerate();
         let mut attempts: FuturesUnordered<_> =
-            hosts.map(|options| self.dial_host(options, client, generation, patience)).collect();
+            hosts.map(|host| self.dial_host(host, client, generation, patience)).collect();
         let mut reasons = Vec::new();
         while let Some(attempt) = attempts.next().await {
             match attempt {
@@ -136,7 +138,7 @@ impl Server {
 
     async fn dial_host(
         &self,
-        options: PgConnectOptions,
+        (host, options): (usize, PgConnectOptions),
         client: i64,
         generation: i64,
         patience: Duration,
@@ -153,12 +155,13 @@ impl Server {
             None => self.prepare(&mut connection).await?,
         };
         // The default isolation may be stricter, and each statement must see what the lock before it waited for.
+        // The last setting frees the rows of a client that dies while its answer is being sent.
         let preamble = format!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = {schema}; \
-             SET LOCAL statement_timeout = {};",
-            (patience * 9 / 10).as_millis()
+             SET LOCAL statement_timeout = {limit}; SET LOCAL tcp_user_timeout = {limit};",
+            limit = (patience * 9 / 10).as_millis()
         );
-        let primary = Primary { options, schema, epoch: 0 };
+        let primary = Primary { host, schema, epoch: 0 };
         let mut session = Session { connection, primary, client, generation, preamble };
         match self.open(&mut session, generation).await {
             // A promoted standby may be too far behind to have the tables.

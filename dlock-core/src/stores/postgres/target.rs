@@ -12,19 +12,33 @@ use crate::{
 };
 
 /// Options of libpq and of sqlx that the driver reads as they are.
-const PASSED_ON: [&str; 9] =
-    ["user", "password", "dbname", "hostaddr", "application_name", "options", "sslcert", "sslkey", "port"];
+const PASSED_ON: &[&str] = &[
+    "user",
+    "password",
+    "dbname",
+    "hostaddr",
+    "application_name",
+    "options",
+    "sslcert",
+    "ssl-cert",
+    "sslkey",
+    "ssl-key",
+    "port",
+];
 
 /// They tune a client or a pool that the store does not use, so the application's URL works unchanged.
-const IGNORED: [&str; 8] = [
+const IGNORED: &[&str] = &[
     "connect_timeout",
     "connection_limit",
     "keepalives",
+    "keepalives_count",
     "keepalives_idle",
+    "keepalives_interval",
     "pgbouncer",
     "pool_timeout",
     "statement-cache-capacity",
     "supa",
+    "tcp_user_timeout",
 ];
 
 pub(crate) enum Target {
@@ -44,9 +58,10 @@ impl Target {
         shared.extend(url.credentials.username.take().map(|user| ("user", user)));
         shared.extend(url.credentials.password.take().map(|password| ("password", password)));
         shared.extend(url.path.pop().map(|database| ("dbname", database)));
-        shared.extend(PASSED_ON.into_iter().filter_map(|name| Some((name, url.options.text(name)?))));
-        IGNORED.into_iter().for_each(|name| drop(url.options.text(name)));
+        shared.extend(PASSED_ON.iter().filter_map(|&name| Some((name, url.options.text(name)?))));
+        IGNORED.iter().for_each(|name| drop(url.options.text(name)));
         url.options.choice("target_session_attrs", &["read-write", "primary", "any"])?;
+        url.options.choice("gssencmode", &["prefer", "disable"])?;
         let security = Security::from_options(&mut url.options)?;
 
         let hosts: Vec<_> = match url.options.text("host") {
@@ -96,8 +111,10 @@ struct Security {
 impl Security {
     fn from_options(options: &mut Options) -> Result<Self, LockError> {
         use PgSslMode::{Allow, Disable, Require, VerifyCa, VerifyFull};
-        let asked = options.parsed("sslmode", "disable, allow, prefer, require, verify-ca or verify-full")?;
-        let authorities = options.text("sslrootcert");
+        let modes = "disable, allow, prefer, require, verify-ca or verify-full";
+        let asked = options.parsed("sslmode", modes)?.or(options.parsed("ssl-mode", modes)?);
+        let authorities =
+            options.text("sslrootcert").or(options.text("ssl-root-cert")).or(options.text("ssl-ca"));
         let tls = Tls::from_options(options, false)?;
         // The driver cannot bind a login to its channel. A verified certificate keeps out the same impostor.
         let binds = options.choice("channel_binding", &["prefer", "disable", "require"])? == "require";

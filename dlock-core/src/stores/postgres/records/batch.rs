@@ -26,7 +26,6 @@ pub(super) struct Operation {
     pub(super) claim: ClaimRequest,
 }
 
-#[derive(Clone)]
 pub(super) enum Action {
     Claim,
     Renew,

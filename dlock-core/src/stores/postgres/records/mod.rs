@@ -6,6 +6,7 @@ mod row;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::TryFutureExt;
+use tokio::sync::Mutex;
 
 use self::{
     batch::{Action, Operation, RecordBatches},
@@ -34,6 +35,8 @@ pub(super) struct PostgresRecords {
     small: Batcher<RecordBatches>,
     large: Batcher<RecordBatches>,
     renewals: Batcher<RecordBatches>,
+    /// For the same reason, one read at a time stands in the link's queue.
+    reading: Mutex<()>,
 }
 
 impl PostgresRecords {
@@ -41,21 +44,24 @@ impl PostgresRecords {
         let [small, large, renewals] = [link, link, renewing].map(|link| {
             Batcher::start(RecordBatches { server: server.clone(), link: link.clone() }, Grouping::InTurn)
         });
-        Arc::new(Self { server: server.clone(), link: link.clone(), small, large, renewals })
+        Arc::new(Self {
+            server: server.clone(),
+            link: link.clone(),
+            small,
+            large,
+            renewals,
+            reading: Mutex::new(()),
+        })
     }
 
     async fn run(&self, action: Action, claim: &ClaimRequest) -> Result<Outcome, LockError> {
-        let operation = || Operation { action: action.clone(), claim: claim.clone() };
         let places = action.places();
         let batcher = match action {
             Action::Renew => &self.renewals,
             _ if places > MAX_BATCH / 8 => &self.large,
             _ => &self.small,
         };
-        match batcher.submit(operation(), places).await? {
-            Outcome::AskAlone => self.large.submit(operation(), MAX_BATCH).await,
-            outcome => Ok(outcome),
-        }
+        batcher.submit(Operation { action, claim: claim.clone() }, places).await
     }
 
     fn change<'a>(&'a self, action: Action, claim: &'a ClaimRequest) -> Answer<'a, bool> {
@@ -81,9 +87,11 @@ impl RecordStore for PostgresRecords {
                     "PostgreSQL may have lost commits, so records are being written back",
                     Duration::from_millis(200),
                 )),
-                Outcome::No | Outcome::AskAlone => {
-                    Err(LockError::unavailable("the claim had been withdrawn"))
-                }
+                Outcome::No => Err(LockError::unavailable("the claim had been withdrawn")),
+                Outcome::Large => match self.get(&claim.key).await? {
+                    None => Err(LockError::paused("the record has just expired", Duration::ZERO)),
+                    found => Ok(found),
+                },
             }
         })
     }
@@ -114,6 +122,7 @@ impl RecordStore for PostgresRecords {
 
     fn get<'a>(&'a self, key: &'a Digest) -> Answer<'a, Option<Record>> {
         Box::pin(async move {
+            let _turn = self.reading.lock().await;
             self.link.call(self.read("dlock_record_at", key)).await?.rows.first().map(row::record).transpose()
         })
     }

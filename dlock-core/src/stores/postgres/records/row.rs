@@ -26,7 +26,7 @@ pub(super) enum Outcome {
     No,
     Paused,
     /// The batch's answer had no room for this record's reply.
-    AskAlone,
+    Large,
     Found(Record),
 }
 
@@ -39,7 +39,7 @@ pub(super) fn outcome(row: &PgRow) -> Result<Outcome, LockError> {
         "yes" => Outcome::Yes,
         "no" => Outcome::No,
         "paused" => Outcome::Paused,
-        "alone" => Outcome::AskAlone,
+        "large" => Outcome::Large,
         _ => Outcome::Found(record(row)?),
     })
 }

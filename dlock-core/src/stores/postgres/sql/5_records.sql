@@ -39,7 +39,8 @@ $$;
 -- batches cannot deadlock. An outcome is the progress of the record in the way, or else:
 --   yes, no   whether it was done
 --   paused    nothing new is claimed while records are written back
---   alone     the answer is large already, so ask again
+--   large     its reply is to be read apart: rows stay locked until the answer has been sent, which a
+--             client that has frozen would hold up
 CREATE FUNCTION dlock_records(me dlock_clients, hex_prefix text, barred_ms bigint, actions text[], endings text[],
   ids text[], fingerprints text[], owners uuid[], leases_ms bigint[], retentions_ms bigint[],
   keys text[], routes text[], starts_ms bigint[], runners text[], replies text[])
@@ -47,7 +48,7 @@ RETURNS SETOF dlock_record LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
   is_paused boolean := (SELECT dlock_pause IS NOT NULL FROM dlock_pause());
-  bytes_left bigint := 262144;
+  bytes_left bigint := 65536;
   moment timestamptz;
   action text;
   asked dlock_claims;
@@ -105,8 +106,8 @@ BEGIN
 
     IF answer.outcome IN ('write', 'delete') THEN
       answer.outcome := 'yes';
-    ELSIF answer.outcome = 'show' AND bytes_left < 0 AND stored.reply IS NOT NULL THEN
-      answer.outcome := 'alone';
+    ELSIF answer.outcome = 'show' AND octet_length(stored.reply) > bytes_left THEN
+      answer.outcome := 'large';
     ELSIF answer.outcome = 'show' THEN
       answer := dlock_show(stored, moment, true);
       bytes_left := bytes_left - coalesce(octet_length(stored.reply), 0);
