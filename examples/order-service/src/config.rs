@@ -11,7 +11,7 @@ pub(crate) struct Config {
     #[arg(long, env = "ORDERS_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:3000")]
     pub(crate) listen: String,
 
-    /// The lock store, such as `redis://127.0.0.1`
+    /// The lock store, such as `redis://127.0.0.1` or `postgres://user@host/database`
     #[arg(
         long,
         env = "ORDERS_BACKEND",

@@ -45,6 +45,8 @@ async fn a_wrong_password_database_right_or_version() {
         .run("GRANT ALL ON ALL TABLES IN SCHEMA public TO ann; REVOKE DELETE ON dlock_waiters FROM ann")
         .await;
     refused("postgres", "lacks DELETE on dlock_waiters").await;
+    drop(locker(format!("{}?schema=hidden", server.url()), LEASE).await);
+    refused("postgres?schema=hidden", "lacks USAGE on the schema").await;
     server.run("UPDATE dlock_versions SET version = 99").await;
     refused("postgres", "have version 99").await;
 }
@@ -86,7 +88,8 @@ async fn a_url_that_cannot_be_right() {
         ("db?sslmode=disable&channel_binding=require", "turns TLS off"),
         ("db?sslrootcert=/nowhere", "cannot read the file of `sslrootcert`"),
         ("db?target_session_attrs=standby", "read-write"),
-        ("db?port=hunter2", "not valid"),
+        ("db?port=hunter2", "`port` must be"),
+        ("db?host=a,b,c&port=1,2", "one for each host"),
         ("db?user=a%00b", "NUL"),
         ("db/more", "one database"),
         (&long_prefix, "prefix is longer"),

@@ -1,16 +1,19 @@
 //! URLs, TLS, and the making of the tables.
 
-use dlock_core::{Builder, Locker, POSTGRES_MIGRATION};
+use dlock_core::{Builder, Locker, POSTGRES_MIGRATION, backend::sql::Tables};
 use dlock_tests::{
     PATIENCE,
     certificates::Certificates,
     eventually,
-    postgres::Postgres,
+    postgres::{PgBouncer, Postgres},
     process::free_port,
     proxy::{Network, Proxy},
 };
 use futures_util::future::join_all;
-use sqlx::postgres::PgPoolOptions;
+use sqlx::{
+    Connection, Executor, PgConnection,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
 
 use super::{LEASE, LONG_LEASE, assert_busy, locker};
 
@@ -27,6 +30,8 @@ async fn urls_as_people_write_them_reach_the_same_locks() {
     for url in [
         format!(" \"PostgreSQL://Ann:p%40ss%2Fw%C3%B6rd%20&+@127.0.0.1:{port}/postgres?sslmode=Disable\"\n"),
         format!("postgres://postgres@{others},127.0.0.1:{port}/postgres?target_session_attrs=read-write"),
+        format!("postgres://postgres@/?host=127.0.0.1,127.0.0.1&port={},{port}", standby.port),
+        format!("{}?options[search_path]=public&ssl=false", server.url()),
         format!("postgres:///postgres?host={folder}&port={port}&user=postgres"),
         format!("postgres://postgres@{}:{port}/", folder.replace('/', "%2F")),
         format!(
@@ -58,8 +63,11 @@ async fn a_lock_is_renewed_while_the_applications_pool_is_exhausted() {
 
 #[tokio::test]
 async fn tls_is_used_and_verified_as_the_url_asks() {
-    let (server, certificates, strangers) =
-        (Postgres::start().await, Certificates::generate(), Certificates::generate());
+    let (server, certificates, strangers) = (
+        Postgres::with("listen_addresses = '127.0.0.1,127.0.0.2'").await,
+        Certificates::generate(),
+        Certificates::generate(),
+    );
     let connect = |query: String| {
         Locker::builder(format!("{}?{query}", server.url())).operation_timeout(PATIENCE).connect()
     };
@@ -89,6 +97,7 @@ async fn tls_is_used_and_verified_as_the_url_asks() {
         format!("sslmode=verify-full&sslrootcert={theirs}"),
         format!("sslmode=require&sslrootcert={theirs}"),
         "sslmode=require&channel_binding=require".into(),
+        format!("sslmode=verify-ca&sslrootcert={ours}&host=127.0.0.2"),
     ] {
         let error = Locker::connect(format!("{}?{query}", server.url())).await.unwrap_err();
         assert!(error.to_string().contains("certificate"), "{query}: {error}");
@@ -101,6 +110,32 @@ async fn instances_that_start_together_make_the_tables_once() {
     let lockers = join_all((0..8).map(|_| locker(format!("{}?schema=fresh", server.url()), LEASE))).await;
     let grants = join_all(lockers.iter().map(|locker| locker.try_lock("a").into_future())).await;
     assert_eq!(grants.iter().flatten().count(), 1, "{grants:?}");
+}
+
+#[tokio::test]
+async fn other_tables_of_dlock_do_not_hide_those_of_the_store() {
+    let server = Postgres::start().await;
+    let _held = locker(server.url(), LONG_LEASE).await.lock("a").await.unwrap();
+    // It now comes before `public` in the default path.
+    server.run("CREATE SCHEMA postgres").await;
+    let others =
+        Tables { name: "others", version: 1, migration: "INSERT INTO dlock_versions VALUES ('others', 1)" };
+    others.prepare_postgres(&mut server.connect().await.unwrap(), None, true).await.unwrap();
+    assert_busy(locker(server.url(), LEASE).await.try_lock("a").await);
+}
+
+#[tokio::test]
+async fn a_pool_of_its_own_in_pgbouncer_keeps_a_lock_while_the_applications_is_used_up() {
+    let server = Postgres::start().await;
+    let own =
+        format!("locks = host=127.0.0.1 port={} dbname=postgres user=postgres pool_size=4", server.port);
+    let pooler = PgBouncer::with(server.port, &format!("default_pool_size = 1\n[databases]\n{own}")).await;
+    let options = pooler.url().parse::<PgConnectOptions>().unwrap().extra_float_digits(None);
+    let mut application = PgConnection::connect_with(&options).await.unwrap();
+    application.execute("BEGIN").await.unwrap();
+    let guard = locker(format!("{}?dbname=locks", pooler.url()), LEASE).await.lock("a").await.unwrap();
+    assert_busy(locker(server.url(), LEASE).await.lock("a").wait(LEASE * 3 / 2).await);
+    assert!(!guard.is_lost());
 }
 
 #[tokio::test]

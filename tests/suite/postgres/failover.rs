@@ -129,6 +129,24 @@ async fn a_lock_that_the_standby_lacks_gets_no_second_holder_and_tokens_rise() {
 }
 
 #[tokio::test]
+async fn a_standby_that_knows_of_no_client_pauses_for_the_first_to_come() {
+    let check = async |has_tables| {
+        let mut pair = Pair::start().await;
+        if has_tables {
+            locker(pair.primary.url(), LEASE).await.shutdown().await;
+            pair.primary.run("DELETE FROM dlock_clients").await;
+        } else {
+            pair.primary.run("CREATE TABLE orders ()").await;
+        }
+        pair.fall_behind().await;
+        let _held = locker(pair.primary.url(), LONG_LEASE).await.lock("a").await.unwrap();
+        pair.fail_over().await;
+        assert_paused(locker(pair.standby.url(), LONG_LEASE).await.try_lock("a").await);
+    };
+    tokio::join!(check(true), check(false));
+}
+
+#[tokio::test]
 async fn a_promotion_behind_a_pooler_keeps_replicated_locks_and_serves_the_line() {
     let mut pair = Pair::start().await;
     let address = Proxy::start(pair.primary.port).await;

@@ -40,6 +40,7 @@ async fn a_crashed_waiter_is_swept_from_behind_a_lock_that_stays_held() {
         .run("UPDATE dlock_clients SET present_until = now() - interval '1 minute' WHERE lease = '2 s'")
         .await;
     until_waiting(&leader, "a", 0).await;
+    eventually("its row is swept", || server.value("SELECT count(*) = 0 FROM dlock_waiters")).await;
     assert!(!guard.is_lost());
 }
 

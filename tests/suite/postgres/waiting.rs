@@ -6,12 +6,12 @@ use dlock_core::Locker;
 use dlock_tests::{
     eventually,
     postgres::{PgBouncer, Postgres, url_at},
-    proxy::{Network, Proxy},
+    proxy::{Network, Proxy, Trap},
     soon,
 };
 use futures_util::future::join_all;
 
-use super::{LEASE, LONG_LEASE, connections, locker, rows, until_waiting};
+use super::{LEASE, LONG_LEASE, assert_busy, connections, locker, rows, until_waiting};
 
 const SOMEONE_LISTENS: &str = "SELECT bool_or(listens) FROM dlock_clients";
 
@@ -80,6 +80,34 @@ async fn no_message_is_sent_unless_someone_waits() {
     guard.release().await.unwrap();
     waiter.await.unwrap().unwrap().release().await.unwrap();
     assert_eq!(told().await, 2, "the test of the channel, and the hand-over");
+}
+
+#[tokio::test]
+async fn a_free_key_is_not_busy_behind_a_crowd_that_has_crashed() {
+    let server = Postgres::start().await;
+    let locker = locker(server.url(), LONG_LEASE).await;
+    let crashed = "INSERT INTO dlock_locks (key, shape, holders) VALUES ('lock:waited for', 0, 0), ('lock:read', -1, 2000); \
+        INSERT INTO dlock_waiters SELECT 'lock:waited for', n, gen_random_uuid(), 0, '', '1 s', 0, 0 \
+        FROM generate_series(1, 2000) n; \
+        INSERT INTO dlock_holders SELECT 'lock:read', gen_random_uuid(), '', '1 s', now(), now() \
+        FROM generate_series(1, 2000)";
+    server.run(crashed).await;
+    for key in ["waited for", "read"] {
+        locker.try_lock(key).await.unwrap().release().await.unwrap();
+    }
+    assert_eq!(rows(&server).await, 0);
+}
+
+#[tokio::test]
+async fn a_listener_that_gets_no_answer_is_not_joined_by_more() {
+    let server = Postgres::start().await;
+    let proxy = Proxy::start(server.port).await;
+    let locker = Locker::connect(url_at(proxy.port)).await.unwrap();
+    let _held = locker.lock("a").await.unwrap();
+    proxy.trap("LISTEN", Trap::Delay(LONG_LEASE));
+    assert_busy(locker.lock("a").await);
+    assert!(proxy.trap_has_sprung());
+    assert_eq!(connections(&server).await, 4);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -9,10 +9,8 @@ use dlock_tests::{
 
 use super::shop::{ANN, Shop, checkout, instance, order, purchase, reserve};
 
-async fn purchases_sell_exactly_the_stock(engine: Engine) {
-    let redis = Redis::start().await;
-    let shop =
-        Shop::on(Database::start(engine).await, &format!("--backend {} --work-ms 20", redis.url())).await;
+async fn purchases_sell_exactly_the_stock(db: Database, backend: String) {
+    let shop = Shop::on(db, &format!("--backend {backend} --work-ms 20")).await;
     assert_eq!(purchase(&shop.one, "first").await.status, 404);
     shop.stock_up(12).await;
     let (first, retry) = (purchase(&shop.one, "first").await, purchase(&shop.other, "first").await);
@@ -39,12 +37,21 @@ async fn purchases_sell_exactly_the_stock(engine: Engine) {
 
 #[tokio::test]
 async fn on_sqlite() {
-    purchases_sell_exactly_the_stock(Engine::Sqlite).await;
+    let redis = Redis::start().await;
+    purchases_sell_exactly_the_stock(Database::start(Engine::Sqlite).await, redis.url()).await;
 }
 
 #[tokio::test]
 async fn on_postgres() {
-    purchases_sell_exactly_the_stock(Engine::Postgres).await;
+    let redis = Redis::start().await;
+    purchases_sell_exactly_the_stock(Database::start(Engine::Postgres).await, redis.url()).await;
+}
+
+#[tokio::test]
+async fn on_nothing_but_postgres() {
+    let db = Database::start(Engine::Postgres).await;
+    let backend = db.location();
+    purchases_sell_exactly_the_stock(db, backend).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Runs every scenario on every store.
 
 use dlock_tests::{
+    postgres::{PgBouncer, Postgres},
     redis::{Cluster, Redis},
     zookeeper::ZooKeeper,
 };
@@ -50,6 +51,27 @@ impl Store for Cluster {
     }
 }
 
+/// With a pooler, the service connects through that.
+impl Store for (Postgres, Option<PgBouncer>) {
+    fn arguments(&self) -> String {
+        format!("--backend {}", self.1.as_ref().map_or_else(|| self.0.url(), PgBouncer::url))
+    }
+
+    fn stop(&mut self) {
+        self.0.kill();
+    }
+
+    async fn restart(&mut self) {
+        self.0.restart().await;
+    }
+}
+
+async fn pooled_postgres() -> impl Store {
+    let server = Postgres::start().await;
+    let pooler = PgBouncer::start(server.port).await;
+    (server, Some(pooler))
+}
+
 /// ZooKeeper keeps the locks, and Redis the records.
 impl Store for (ZooKeeper, Redis) {
     fn arguments(&self) -> String {
@@ -95,6 +117,8 @@ macro_rules! scenarios_on {
 
 scenarios_on!(on_redis, Redis::start().await);
 scenarios_on!(on_cluster, Cluster::start().await);
+scenarios_on!(on_postgres, (Postgres::start().await, None));
+scenarios_on!(on_pgbouncer, pooled_postgres().await);
 scenarios_on!(on_zookeeper, tokio::join!(ZooKeeper::start(), Redis::start()));
 
 #[tokio::test]

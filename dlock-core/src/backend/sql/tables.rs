@@ -7,6 +7,9 @@ use crate::{LockError, backend::BoxFuture};
 const VERSIONS: &str =
     "CREATE TABLE IF NOT EXISTS dlock_versions (name text PRIMARY KEY, version integer NOT NULL)";
 
+#[cfg(feature = "postgres")]
+const FIRST_IN_PATH: &str = "pg_namespace WHERE nspname = (parse_ident(current_setting('search_path')))[1]";
+
 /// Tables that belong together, and have one row in `dlock_versions`.
 #[derive(Debug, Clone, Copy)]
 pub struct Tables {
@@ -34,8 +37,9 @@ impl std::fmt::Display for Schema {
 impl Tables {
     /// Checks the tables' version, and with `create` makes them and their schema if they are missing.
     ///
-    /// Without a `schema` they are looked for along the connection's `search_path`. Instances may race,
-    /// and tables that exist need no right to create. Nothing is prepared or left on the session.
+    /// Without a `schema` they are looked for along the connection's `search_path`, and made beside
+    /// any others of dlock's. Instances may race, and tables that exist need no right to create. Nothing is
+    /// prepared or left on the session.
     #[cfg(feature = "postgres")]
     pub async fn prepare_postgres(
         &self,
@@ -52,6 +56,11 @@ impl Tables {
         let mut setup = connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
         if let Some(schema) = &chosen {
             setup.execute(AssertSqlSafe(format!("SET LOCAL search_path = {schema}"))).await?;
+            // To such a role, the tables would seem to be missing.
+            let hidden = format!("SELECT FROM {FIRST_IN_PATH} AND NOT has_schema_privilege(oid, 'USAGE')");
+            if setup.fetch_optional(AssertSqlSafe(hidden)).await?.is_some() {
+                return Err(LockError::config(format!("the role lacks USAGE on the schema {schema}")));
+            }
         }
         let mut found = None;
         if setup.fetch_one("SELECT to_regclass('dlock_versions') IS NOT NULL").await?.try_get(0)? {
@@ -63,13 +72,18 @@ impl Tables {
                          SELECT pg_advisory_xact_lock(431315968875)";
             setup.execute(alone).await?;
             // Even with `IF NOT EXISTS`, making a schema takes a right that few roles have.
-            let is_there = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = \
-                            (parse_ident(current_setting('search_path')))[1])";
             if let Some(schema) = &chosen
-                && !setup.fetch_one(is_there).await?.try_get::<bool, _>(0)?
+                && setup
+                    .fetch_optional(AssertSqlSafe(format!("SELECT FROM {FIRST_IN_PATH}")))
+                    .await?
+                    .is_none()
             {
                 setup.execute(AssertSqlSafe(format!("CREATE SCHEMA {schema}"))).await?;
             }
+            // A second `dlock_versions`, earlier in the path, would hide the tables that the first one lists.
+            let beside = "SELECT set_config('search_path', relnamespace::regnamespace::text, true) \
+                          FROM pg_class WHERE oid = to_regclass('dlock_versions')";
+            setup.execute(beside).await?;
             setup.execute(VERSIONS).await.map_err(|error| self.not_made(error))?;
             if self.stored_version(&mut *setup).await?.is_none() {
                 setup.execute(self.migration).await.map_err(|error| self.not_made(error))?;

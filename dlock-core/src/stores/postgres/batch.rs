@@ -43,6 +43,8 @@ pub(super) enum Outcome {
     },
     /// The holders gave this count of permits.
     Mismatch(u32),
+    /// The call did not get past all who have expired or gone.
+    Again,
     /// It neither holds nor waits.
     Absent,
     /// Nothing is granted for this long.
@@ -118,6 +120,7 @@ impl LockBatches {
                 ("waiting", Some(owner)) => {
                     outcomes.insert(owner, Outcome::Waiting { place: number, wake: row.millis(3)? });
                 }
+                ("again", Some(owner)) => _ = outcomes.insert(owner, Outcome::Again),
                 ("mismatch", Some(owner)) => _ = outcomes.insert(owner, Outcome::Mismatch(number as u32)),
                 _ => return Err(LockError::store("dlock_lock gave an answer of an unknown kind")),
             }

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use sqlx::{
-    Executor,
+    Executor, PgPool,
     postgres::{PgListener, PgPoolOptions},
 };
 use tokio::{
@@ -116,11 +116,16 @@ impl Inbox {
     /// `link` is the one on which the waiters stand in line.
     pub(super) async fn listen(self: Arc<Self>, server: Arc<Server>, link: Link) {
         self.wanted.notified().await;
+        // The driver listens only through a pool, and keeps a silent connection open after it is dropped.
+        // With room for one, such connections cannot pile up.
+        let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+        let pool = pool.acquire_timeout(server.timeout).after_release(|_, _| Box::pin(async { Ok(false) }));
+        let Some(pool) = server.primary().map(|options| pool.connect_lazy_with(options)) else { return };
         let mut pauses = Pauses::default();
         loop {
             let mut data_losses = server.data_losses.subscribe();
             let pause = tokio::select! {
-                Err(error) = self.listen_once(&server, &link) => {
+                Err(error) = self.listen_once(&server, &link, &pool) => {
                     tracing::debug!(%error, "not listening for hand-overs, so waiters poll");
                     if matches!(error, LockError::Unavailable { .. }) { pauses.draw() } else { DEAF_PAUSE }
                 }
@@ -131,13 +136,15 @@ impl Inbox {
         }
     }
 
-    async fn listen_once(&self, server: &Server, link: &Link) -> Result<Infallible, LockError> {
+    async fn listen_once(
+        &self,
+        server: &Server,
+        link: &Link,
+        pool: &PgPool,
+    ) -> Result<Infallible, LockError> {
         let silent = |_| LockError::no_answer();
-        // The driver listens only on a connection from a pool.
-        let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
-        let options = server.primary().ok_or_else(LockError::no_answer)?;
-        let pool = pool.acquire_timeout(server.timeout).connect_lazy_with(options);
-        let mut listener = PgListener::connect_with(&pool).await?;
+        pool.set_connect_options(server.primary().ok_or_else(LockError::no_answer)?);
+        let mut listener = PgListener::connect_with(pool).await?;
         listener.eager_reconnect(false);
         timeout(server.timeout, listener.listen(&format!("dlock_{}", link.client)))
             .await

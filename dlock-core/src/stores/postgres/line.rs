@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
-    sync::Notify,
+    sync::{Notify, Semaphore},
     time::{Instant, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -22,7 +22,7 @@ use super::{
 use crate::{
     LockError,
     backend::{
-        Contender, Grant, Request, SILENCE, Shape,
+        Contender, Grant, Owner, Request, SILENCE, Shape,
         batch::{Batcher, MAX_BATCH},
         count_failure,
     },
@@ -32,15 +32,20 @@ use crate::{
 const LISTENING: Duration = Duration::from_millis(500);
 const POLLING: Duration = Duration::from_millis(50);
 
+/// With its owner, since a crash of the server can repeat a number.
+type Place = (i64, Owner);
+
 pub(super) struct Lines {
     pub(super) batcher: Batcher<LockBatches>,
     inbox: Arc<Inbox>,
     runtime: Handle,
+    /// However many keys are waited for, their checks leave room in each batch for other work.
+    checks: Semaphore,
     by_key: Mutex<HashMap<String, Line>>,
 }
 
 struct Line {
-    by_place: BTreeMap<i64, Arc<Seat>>,
+    by_place: BTreeMap<Place, Arc<Seat>>,
     /// How the last check failed.
     failure: Option<LockError>,
     /// When the check that is under way began.
@@ -51,10 +56,26 @@ struct Line {
 
 impl Lines {
     pub(super) fn new(batcher: Batcher<LockBatches>, inbox: Arc<Inbox>) -> Arc<Self> {
-        Arc::new(Self { batcher, inbox, runtime: Handle::current(), by_key: Mutex::default() })
+        Arc::new(Self {
+            batcher,
+            inbox,
+            runtime: Handle::current(),
+            checks: Semaphore::new(MAX_BATCH / 2),
+            by_key: Mutex::default(),
+        })
     }
 
-    fn join(self: &Arc<Self>, seat: &Arc<Seat>, place: i64, wake: Option<Duration>) {
+    /// Asks until the server has got past whoever has expired or gone.
+    pub(super) async fn take(&self, action: Action, request: &Arc<Request>) -> Result<Outcome, LockError> {
+        loop {
+            match self.batcher.submit((action, request.clone()), 1).await? {
+                Outcome::Again => {}
+                outcome => return Ok(outcome),
+            }
+        }
+    }
+
+    fn join(self: &Arc<Self>, seat: &Arc<Seat>, place: Place, wake: Option<Duration>) {
         let mut by_key = self.by_key.lock();
         let line = by_key.entry(seat.request.key.clone()).or_insert_with(|| {
             self.inbox.wanted.notify_one();
@@ -67,7 +88,7 @@ impl Lines {
         line.failure = None;
     }
 
-    fn leave(&self, key: &str, place: i64, others_may_follow: bool) {
+    fn leave(&self, key: &str, place: Place, others_may_follow: bool) {
         let mut by_key = self.by_key.lock();
         let Some(line) = by_key.get_mut(key) else { return };
         line.by_place.remove(&place);
@@ -95,6 +116,7 @@ impl Lines {
                 _ = listening.changed() => {}
             }
             usual = if *listening.borrow_and_update() { LISTENING } else { POLLING };
+            let _turn = self.checks.acquire().await;
             let first = self.by_key.lock().get_mut(&founder.key).and_then(|line| {
                 line.asked = Some(Instant::now());
                 line.by_place.first_key_value().map(|(place, seat)| (*place, seat.request.clone()))
@@ -113,10 +135,11 @@ impl Lines {
 
 impl Line {
     /// Acts on the check of the waiter at `place`, and says how soon the next is due if sooner than usual.
-    fn learn(&mut self, place: i64, outcome: Result<Outcome, LockError>) -> Option<Duration> {
+    fn learn(&mut self, place: Place, outcome: Result<Outcome, LockError>) -> Option<Duration> {
         (self.asked, self.failure) = (None, None);
         let (grant, followers) = match outcome {
             Ok(Outcome::Waiting { wake, .. }) => return wake,
+            Ok(Outcome::Again) => return Some(Duration::ZERO),
             Ok(Outcome::Paused(left)) => {
                 self.failure = Some(paused(left));
                 return Some(left);
@@ -150,7 +173,7 @@ pub(super) struct Waiter<'a> {
     request: &'a Arc<Request>,
     /// Taken before the first attempt, since a message may overtake the reply.
     seat: Option<Arc<Seat>>,
-    place: Option<i64>,
+    place: Option<Place>,
 }
 
 impl<'a> Waiter<'a> {
@@ -167,14 +190,15 @@ impl<'a> Waiter<'a> {
 
 impl Contender for Waiter<'_> {
     async fn attempt(&mut self) -> Result<Option<Grant>, LockError> {
-        match (self.lines.batcher.submit((Action::Acquire, self.request.clone()), 1).await?, &self.seat) {
+        match (self.lines.take(Action::Acquire, self.request).await?, &self.seat) {
             (Outcome::Granted(grant), _) => Ok(Some(grant)),
             (Outcome::Waiting { place, wake }, Some(seat)) => {
+                let place = (place, self.request.owner);
                 self.lines.join(seat, place, wake);
                 self.place = Some(place);
                 Ok(None)
             }
-            (Outcome::Waiting { .. } | Outcome::Absent, _) => Ok(None),
+            (Outcome::Waiting { .. } | Outcome::Again | Outcome::Absent, _) => Ok(None),
             (Outcome::Mismatch(theirs), _) => Err(self.request.permit_mismatch(theirs)),
             (Outcome::Paused(left), _) => Err(paused(left)),
         }

@@ -114,7 +114,7 @@ impl Backend for Postgres {
 
     fn restore<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, bool> {
         Box::pin(async move {
-            let outcome = self.lines.batcher.submit((Action::Restore, request.clone()), 1).await?;
+            let outcome = self.lines.take(Action::Restore, request).await?;
             Ok(matches!(outcome, Outcome::Granted(_)) && self.renew(request, lease).await?.is_some())
         })
     }

@@ -23,7 +23,7 @@ const PASSED_ON: &[&str] = &[
     "ssl-cert",
     "sslkey",
     "ssl-key",
-    "port",
+    "options[search_path]",
 ];
 
 /// They tune a client or a pool that the store does not use, so the application's URL works unchanged.
@@ -64,16 +64,30 @@ impl Target {
         url.options.choice("gssencmode", &["prefer", "disable"])?;
         let security = Security::from_options(&mut url.options)?;
 
-        let hosts: Vec<_> = match url.options.text("host") {
-            Some(hosts) => {
-                let port = url.hosts().first().and_then(|(_, port)| *port);
-                hosts.split(',').map(|host| (Some(host.trim().to_owned()), port)).collect()
+        let list = |text: String| text.split(',').map(|part| part.trim().to_owned()).collect::<Vec<_>>();
+        let mut hosts: Vec<_> = url
+            .hosts()
+            .iter()
+            .map(|(host, port)| (Some(host.clone()), port.map(|port| port.to_string())))
+            .collect();
+        if let Some(names) = url.options.text("host") {
+            let port = hosts.first().and_then(|(_, port)| port.clone());
+            hosts = list(names).into_iter().map(|host| (Some(host), port.clone())).collect();
+        } else if hosts.is_empty() {
+            hosts.push((None, None));
+        }
+        if let Some(ports) = url.options.text("port").map(list) {
+            if ![1, hosts.len()].contains(&ports.len())
+                || ports.iter().any(|port| port.parse::<u16>().is_err())
+            {
+                return Err(LockError::config("`port` must be one number, or one for each host"));
             }
-            None if url.hosts().is_empty() => vec![(None, None)],
-            None => url.hosts().iter().map(|(host, port)| (Some(host.clone()), *port)).collect(),
-        };
+            for ((_, port), given) in hosts.iter_mut().zip(ports.iter().cycle()) {
+                port.get_or_insert_with(|| given.clone());
+            }
+        }
         let options = hosts.into_iter().map(|(host, port)| {
-            let own = [host.map(|host| ("host", host)), port.map(|port| ("port", port.to_string()))];
+            let own = [host.map(|host| ("host", host)), port.map(|port| ("port", port))];
             // Through the driver's own parser, which also reads the environment and the password file.
             let query = shared.iter().chain(own.iter().flatten()).map(|(name, value)| {
                 if value.contains('\0') {
@@ -113,6 +127,8 @@ impl Security {
         use PgSslMode::{Allow, Disable, Require, VerifyCa, VerifyFull};
         let modes = "disable, allow, prefer, require, verify-ca or verify-full";
         let asked = options.parsed("sslmode", modes)?.or(options.parsed("ssl-mode", modes)?);
+        let asked =
+            asked.or(options.parsed("ssl", "true or false")?.filter(|is_on| *is_on).map(|_: bool| Require));
         let authorities =
             options.text("sslrootcert").or(options.text("ssl-root-cert")).or(options.text("ssl-ca"));
         let tls = Tls::from_options(options, false)?;
@@ -123,10 +139,11 @@ impl Security {
             Some(Disable | Allow) if verifies => {
                 return Err(LockError::config("`sslmode` turns TLS off, but another option needs it"));
             }
-            Some(VerifyCa) => asked,
             _ if verifies => Some(VerifyFull),
-            // As in libpq.
-            Some(Require) if authorities.is_some() => Some(VerifyCa),
+            // The driver trusts the system's authorities beside the given one, so without the name it
+            // would take anybody's certificate.
+            Some(VerifyCa) => Some(VerifyFull),
+            Some(Require) if authorities.is_some() => Some(VerifyFull),
             _ => asked,
         };
         #[cfg(not(feature = "tls"))]

@@ -23,7 +23,8 @@ CREATE TABLE dlock_clients (
   lease interval NOT NULL,
   listens boolean NOT NULL DEFAULT false,
   present_until timestamptz NOT NULL,
-  stint bigint NOT NULL         -- changes when the client connects, or returns from an absence
+  stint bigint NOT NULL,        -- changes when the client connects, or returns from an absence
+  since timestamptz NOT NULL    -- when that was
 );
 
 -- One row for each key in use. Locking that row is the right to change anything about the key.

@@ -46,28 +46,31 @@ BEGIN
       AND (server.started = pg_postmaster_start_time() OR server.is_durable AND current_setting('fsync')::boolean);
     IF is_intact IS NOT TRUE THEN
       server.epoch := greatest(dlock_micros(clock_timestamp()), server.epoch + 1, known_epoch + 1);
-      -- A client that was long silent before the last commit that this server replayed has no lock missing here.
-      server.paused_until := greatest(server.paused_until, clock_timestamp() + (
-        SELECT max(lease) FROM dlock_clients
-        WHERE present_until > coalesce(pg_last_xact_replay_timestamp() - interval '1 minute', '-infinity')));
+      -- Tables that were never used need no pause, unless they were used on the primary before this one.
+      IF server.history IS NOT NULL OR this_history NOT LIKE '%/00000001' AND pg_last_xact_replay_timestamp() IS NOT NULL THEN
+        -- A client that was long silent before the last commit that this server replayed is taken to have ended.
+        server.paused_until := greatest(server.paused_until, clock_timestamp() + greatest(own_lease, (
+          SELECT max(lease) FROM dlock_clients
+          WHERE present_until > coalesce(pg_last_xact_replay_timestamp() - interval '1 minute', '-infinity'))));
+      END IF;
     END IF;
     IF server.epoch <> known_epoch THEN
       -- The standby may never have heard of this client.
       server.paused_until := greatest(server.paused_until, to_timestamp(server.epoch / 1e6) + own_lease);
     END IF;
     -- A standby's sequence lags too, but tokens are drawn more slowly than the clock counts microseconds.
-    -- Outside a pause others may be drawing tokens, which setting the sequence could repeat.
-    IF is_intact IS NOT TRUE OR server.paused_until > clock_timestamp() THEN
-      PERFORM setval('dlock_tokens', greatest(nextval('dlock_tokens'), server.epoch, last_token));
+    IF nextval('dlock_tokens') <= greatest(server.epoch, last_token) THEN
+      PERFORM setval('dlock_tokens', greatest(server.epoch, last_token) + 1);
     END IF;
     UPDATE dlock_server SET history = this_history, started = pg_postmaster_start_time(),
       is_durable = current_setting('fsync')::boolean, epoch = server.epoch, paused_until = server.paused_until;
   END IF;
   -- Lost commits may have brought back waiters that had left. In a new stint, only those count that ask again.
-  INSERT INTO dlock_clients AS old (id, generation, started, lease, present_until, stint)
-  VALUES (client, new_generation, pg_postmaster_start_time(), own_lease, clock_timestamp(), nextval('dlock_tokens'))
+  INSERT INTO dlock_clients AS old (id, generation, started, lease, present_until, stint, since)
+  VALUES (client, new_generation, pg_postmaster_start_time(), own_lease, clock_timestamp(), nextval('dlock_tokens'),
+    clock_timestamp())
   ON CONFLICT (id) DO UPDATE SET generation = new_generation, started = excluded.started, stint = excluded.stint,
-    present_until = greatest(old.present_until, excluded.present_until) WHERE old.generation < new_generation;
+    since = excluded.since, present_until = greatest(old.present_until, excluded.present_until) WHERE old.generation < new_generation;
   RETURN server.epoch;
 END $$;
 
@@ -87,7 +90,8 @@ BEGIN
   presence := least(me.lease / 2, interval '3 s');
   IF me.present_until < clock_timestamp() + presence * 0.75 THEN
     UPDATE dlock_clients SET present_until = clock_timestamp() + presence,
-      stint = CASE WHEN present_until < clock_timestamp() THEN nextval('dlock_tokens') ELSE stint END
+      stint = CASE WHEN present_until < clock_timestamp() THEN nextval('dlock_tokens') ELSE stint END,
+      since = CASE WHEN present_until < clock_timestamp() THEN clock_timestamp() ELSE since END
     WHERE id = client RETURNING * INTO me;
   END IF;
   RETURN me;

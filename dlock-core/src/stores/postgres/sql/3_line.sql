@@ -4,6 +4,7 @@
 --   granted   number is the token, and for a hand-over `timing` is the clock in microseconds
 --   waiting   number is the place in line, and `timing` the ms until a lease ends
 --   mismatch  number is the holders' count of permits
+--   again     it was not granted, but the call stopped short of all who have expired or gone
 -- A request that neither holds nor waits gets no answer.
 CREATE TYPE dlock_answer AS (client bigint, owner uuid, outcome text, number bigint, timing bigint);
 
@@ -60,6 +61,7 @@ BEGIN
         AND (owner <> request.owner OR expires <= moment) ORDER BY expires LIMIT most));
     GET DIAGNOSTICS gone = ROW_COUNT;
     lock.holders := lock.holders - gone;
+    is_unfinished := gone = most;
   END IF;
 
   -- A waiter that asks again keeps its place, if that has not been given away during its absence.
@@ -84,7 +86,7 @@ BEGIN
         RETURN NEXT (head.client, head.owner, 'granted'::text, nextval('dlock_tokens'), dlock_micros(moment));
       END IF;
     END IF;
-    is_unfinished := turn = most;
+    is_unfinished := is_unfinished OR turn = most;
   END LOOP;
 
   IF action IN ('try', 'wait', 'check') AND may_grant OR action = 'restore' THEN
@@ -113,6 +115,8 @@ BEGIN
       IF request.place IS NOT NULL THEN
         RETURN NEXT (request.client, request.owner, 'waiting'::text, request.place,
           CASE WHEN is_unfinished THEN 0 ELSE ceil(extract(epoch FROM soonest - moment) * 1000)::bigint END);
+      ELSIF is_unfinished AND action <> 'check' THEN
+        RETURN NEXT (request.client, request.owner, 'again'::text, 0::bigint, NULL::bigint);
       END IF;
     END IF;
   END IF;

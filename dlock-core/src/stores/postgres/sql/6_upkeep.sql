@@ -8,7 +8,10 @@ LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit
     floor(extract(epoch FROM statement_timestamp() - holder.since) * 1000)::bigint,
     ceil(extract(epoch FROM holder.expires - clock_timestamp()) * 1000)::bigint
   FROM (
-    SELECT *, (SELECT count(*) FROM dlock_waiters WHERE key = dlock_locks.key) AS waiters FROM dlock_locks
+    SELECT *, (
+      SELECT count(*) FROM dlock_waiters WHERE key = dlock_locks.key AND stint = ANY (ARRAY(
+        SELECT stint FROM dlock_clients WHERE present_until > statement_timestamp()))
+    ) AS waiters FROM dlock_locks
     WHERE key >= decode(first, 'hex') AND key < decode(last, 'hex') ORDER BY key LIMIT most
   ) lock LEFT JOIN LATERAL (
     SELECT lock.owner, lock.identity, lock.since, lock.expires WHERE lock.owner IS NOT NULL
@@ -32,12 +35,17 @@ DECLARE
   first tid;
   last tid;
   keys text[];
-  claims integer;
+  has_more boolean;
   bars integer;
 BEGIN
+  -- Removing a reply takes time by its size.
   DELETE FROM dlock_claims WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM dlock_claims WHERE expires < moment ORDER BY expires LIMIT 256 FOR UPDATE SKIP LOCKED));
-  GET DIAGNOSTICS claims = ROW_COUNT;
+    SELECT ctid FROM (
+      SELECT ctid, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before FROM (
+        SELECT ctid, coalesce(pg_column_size(reply), 0) AS bytes FROM dlock_claims WHERE expires < moment
+        ORDER BY expires LIMIT 256 FOR UPDATE SKIP LOCKED) expired
+    ) counted WHERE bytes_before < 4000000));
+  has_more := EXISTS (SELECT FROM dlock_claims WHERE expires < moment) AND FOUND;
   DELETE FROM dlock_bars WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM dlock_bars WHERE expires < moment ORDER BY expires LIMIT 256 FOR UPDATE SKIP LOCKED));
   GET DIAGNOSTICS bars = ROW_COUNT;
@@ -62,9 +70,10 @@ BEGIN
   -- This comes last, since the release above could wait for a waiter's row that another sweep has taken.
   SELECT * INTO first, last FROM dlock_pages('dlock_waiters', turn);
   DELETE FROM dlock_waiters WHERE owner = ANY (ARRAY(
-    SELECT owner FROM dlock_waiters WHERE ctid >= first AND ctid < last AND client NOT IN (SELECT id FROM dlock_clients)
+    SELECT owner FROM dlock_waiters WHERE ctid >= first AND ctid < last AND stint NOT IN (SELECT stint FROM dlock_clients)
+      AND client NOT IN (SELECT id FROM dlock_clients WHERE since > moment - interval '1 minute')
     FOR UPDATE SKIP LOCKED));
-  RETURN greatest(claims, bars) = 256;
+  RETURN has_more OR bars = 256 OR cardinality(keys) = 128;
 END $$;
 
 INSERT INTO dlock_versions VALUES ('store', 1);
