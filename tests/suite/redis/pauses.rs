@@ -18,10 +18,14 @@ use super::{LEASE, assert_busy, lock_at_last};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
+async fn beacon_field(redis: &Redis, field: &str) -> u64 {
+    let ask = redis::cmd("HGET").arg(b"lock:\xFFserver").arg(field).take();
+    ask.query_async(&mut redis.connect().await.unwrap()).await.unwrap()
+}
+
 /// The longest lease that a `Locker` on this server has made known.
 async fn announced(redis: &Redis) -> Duration {
-    let ask = redis::cmd("HGET").arg(b"lock:\xFFserver").arg("longest").take();
-    Duration::from_millis(ask.query_async(&mut redis.connect().await.unwrap()).await.unwrap())
+    Duration::from_millis(beacon_field(redis, "longest").await)
 }
 
 async fn until_heartbeats(redis: &Redis, count: usize) {
@@ -144,16 +148,20 @@ async fn a_replica_that_was_given_up_holds_no_grant_back_until_it_has_caught_up(
     let primary = Redis::start().await;
     let link = Proxy::start(primary.port).await;
     let replica = Redis::replica_of(link.port).await;
-    primary.until_replicas_online(1).await;
+    let _in_step = Redis::replica_of(primary.port).await;
+    primary.until_replicas_online(2).await;
     // One wait for the replica lasts up to a second.
     let locker = connect(primary.url(), LEASE * 4).await;
     link.set(Network::Delayed(Duration::from_millis(700)));
     drop(lock_at_last(&locker, "given up").await);
-    let waits = async || (primary.info("blocked_clients").await, primary.info("cmdstat_wait").await);
-    eventually("a lock is granted while the replica is being tried", || async {
-        let before = waits().await;
-        locker.lock("order").await.unwrap().release().await.unwrap();
-        before.0 == "1" && waits().await == before
+    let heartbeat = || beacon_field(&primary, "longest_until");
+    eventually("several locks are granted during one try of the replica", || async {
+        let (before, mut is_tried) = (heartbeat().await, true);
+        for _ in 0..5 {
+            locker.lock("order").await.unwrap().release().await.unwrap();
+            is_tried &= primary.info("blocked_clients").await == "1";
+        }
+        is_tried && heartbeat().await == before
     })
     .await;
 
