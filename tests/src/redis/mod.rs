@@ -110,6 +110,24 @@ impl Redis {
         .await;
     }
 
+    /// Sets a memory limit, under the policy that is usual where Redis is rented.
+    pub async fn evict_volatile_keys(&self) {
+        self.run::<()>("CONFIG SET maxmemory-policy volatile-lru").await;
+        self.run::<()>("CONFIG SET maxmemory 64mb").await;
+    }
+
+    /// Evicts every key that has a time to live, as a cache that outgrows the server does.
+    pub async fn squeeze(&self) {
+        let has_ttl = "for _, key in ipairs(redis.call('KEYS', '*')) do
+            if redis.call('PTTL', key) > 0 then return 1 end end return 0";
+        let (mut squeeze, mut connection) = (redis::pipe(), self.connect().await.unwrap());
+        squeeze.cmd("CONFIG").arg(("SET", "maxmemory-eviction-tenacity", 100)).ignore();
+        squeeze.cmd("CONFIG").arg(("SET", "maxmemory", 1)).ignore();
+        squeeze.cmd("EVAL").arg(has_ttl).arg(0);
+        squeeze.cmd("CONFIG").arg(("SET", "maxmemory", "64mb")).ignore();
+        assert_eq!(squeeze.query_async::<(bool,)>(&mut connection).await.unwrap(), (false,));
+    }
+
     /// All keys, with bytes that are not UTF-8 replaced.
     pub async fn keys(&self) -> Vec<String> {
         let keys: Vec<Vec<u8>> = self.run("KEYS *").await;

@@ -47,6 +47,19 @@ async fn one_server() {
 }
 
 #[tokio::test]
+async fn a_server_that_evicts() {
+    let redis = Redis::start().await;
+    redis.evict_volatile_keys().await;
+    all_strategies_at(redis.url()).await;
+}
+
+#[tokio::test]
+async fn a_cluster_that_evicts() {
+    let cluster = Cluster::with(3, |_| "maxmemory 64mb\nmaxmemory-policy volatile-lru".into()).await;
+    all_strategies_at(cluster.url()).await;
+}
+
+#[tokio::test]
 async fn pool() {
     let redis = Redis::start().await;
     let pool = deadpool_redis::Config::from_url(redis.url()).builder().unwrap();

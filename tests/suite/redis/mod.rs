@@ -4,6 +4,7 @@ mod bad_input;
 mod behaviour;
 mod crowds;
 mod elections;
+mod eviction;
 mod failover;
 mod interop;
 mod kept;

@@ -60,13 +60,16 @@ async fn scripts_may_be_flushed_at_any_time(deployment: Deployment) {
 
 async fn a_server_that_may_evict_is_refused(deployment: Deployment) {
     let server = deployment.servers.last().unwrap();
-    server.run::<()>("CONFIG SET maxmemory-policy volatile-lru").await;
+    server.run::<()>("CONFIG SET maxmemory-policy allkeys-lru").await;
     assert!(Locker::connect(deployment.url()).await.is_ok(), "without a limit nothing is evicted");
     server.run::<()>("CONFIG SET maxmemory 100mb").await;
     let Err(LockError::Config(reason)) = Locker::connect(deployment.url()).await else {
         panic!("it was accepted")
     };
-    assert!(reason.contains("maxmemory-policy") && reason.contains("eviction=accept"), "{reason}");
+    assert!(
+        ["maxmemory-policy", "records", "eviction=accept"].iter().all(|word| reason.contains(word)),
+        "{reason}"
+    );
     assert!(Locker::connect(deployment.url() + "&eviction=accept").await.is_ok());
 }
 

@@ -9,7 +9,7 @@ use crc16::{State, XMODEM};
 
 use crate::{LockError, backend::Digest};
 
-const SLOTS: u16 = 16384;
+pub(super) const SLOTS: u16 = 16384;
 const HELPER: u8 = 0xFF;
 
 /// The cluster slot of a key.
@@ -89,6 +89,15 @@ impl Keys {
         let mut key = Vec::with_capacity(self.prefix.len() + kind.len() + name.len() + 12);
         self.write_helper(&mut key, slot, kind, name);
         key
+    }
+
+    /// The sorted set of when a slot's keys end, on a server that would evict them for a time to live.
+    pub(super) fn deadlines(&self, slot: u16) -> Vec<u8> {
+        self.helper(Some(slot), "deadlines", "")
+    }
+
+    pub(super) fn deadlines_of(&self, key: &[u8]) -> Vec<u8> {
+        self.deadlines(slot(key))
     }
 
     pub(super) fn record(&self, digest: &Digest) -> Vec<u8> {

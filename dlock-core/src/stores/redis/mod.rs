@@ -2,6 +2,7 @@
 
 pub(super) mod client;
 mod entry;
+mod eviction;
 pub(super) mod keys;
 pub(super) mod poll;
 mod queue;

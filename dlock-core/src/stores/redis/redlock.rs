@@ -5,10 +5,11 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures_util::{FutureExt, TryFutureExt, future::join_all};
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     client::{Client, Config},
-    entry,
+    entry, eviction,
     poll::PLAIN,
     scan::{self, Scan},
     vote::{Votes, vote},
@@ -30,6 +31,7 @@ pub(super) struct Redlock {
     /// The attempt that won, for each held lock. Each attempt has a value of its own, so that the
     /// late release of a failed one cannot take a vote from the next.
     winners: Mutex<HashMap<Owner, u64>>,
+    _sweepers: Vec<AbortOnDropHandle<()>>,
 }
 
 /// The member's token, which is at least `floor`, or `None` if it has given the lock to another.
@@ -53,8 +55,10 @@ impl Redlock {
         if addresses.len() < 3 {
             return Err(LockError::config("Redlock needs at least three independent servers"));
         }
+        let members = Client::independent(Arc::new(config), addresses).await?;
         Ok(Self {
-            members: Client::independent(Arc::new(config), addresses).await?,
+            _sweepers: members.iter().map(eviction::start_sweeping).collect(),
+            members,
             backoff,
             crowds: Crowds::default(),
             winners: Mutex::default(),

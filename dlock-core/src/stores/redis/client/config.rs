@@ -1,5 +1,8 @@
 use std::{
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -23,6 +26,8 @@ pub(crate) struct Config {
     pub(crate) send_script_source: bool,
     /// `eviction=accept`
     pub(super) accepts_eviction: bool,
+    /// Once set, it stays.
+    pub(super) spares_keys: AtomicBool,
     /// `info=off` turns off all that rests on `INFO`: the checks for eviction, replicas and restarts.
     pub(super) reads_info: bool,
     /// `replicas=n`
@@ -52,6 +57,7 @@ impl Config {
             timeout: settings.timeout,
             send_script_source: false,
             accepts_eviction: options.choice("eviction", &["refuse", "accept"])? == "accept",
+            spares_keys: false.into(),
             reads_info: options.choice("info", &["on", "off"])? == "on",
             replicas: options.parsed::<u8>("replicas", "a count from 0 to 255")?.map(Into::into),
             doubts: watch::Sender::new(()),
@@ -61,6 +67,11 @@ impl Config {
             holders: Mutex::default(),
             last_token: AtomicU64::new(0),
         })
+    }
+
+    /// Whether keys go without a time to live, because a server would evict them for it.
+    pub(crate) fn spares_keys(&self) -> bool {
+        self.spares_keys.load(Relaxed)
     }
 
     /// How long a connection may be silent before it is replaced: soon enough for a second try

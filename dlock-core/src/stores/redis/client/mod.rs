@@ -28,7 +28,7 @@ use std::{
 };
 
 use futures_util::future::{join_all, try_join_all};
-use redis::{Arg, Cmd, Value};
+use redis::{Cmd, Value};
 use tokio::{sync::watch, time::Instant};
 
 pub(crate) use self::{
@@ -187,9 +187,11 @@ impl Client {
         mut arguments: impl FnMut(&Session, &mut Cmd),
     ) -> Result<Reply, LockError> {
         let build = |session: &Session, lacks_script: bool| {
-            let mut command = script.start(lacks_script || self.config.send_script_source);
+            let (with_source, spares_keys) =
+                (lacks_script || self.config.send_script_source, self.config.spares_keys());
+            let mut command = if spares_keys { Cmd::new() } else { script.start(with_source) };
             arguments(session, &mut command);
-            command
+            if spares_keys { script.sparing(with_source, self.keys(), &command) } else { command }
         };
         self.exchange(preface, key, build).await
     }
@@ -197,11 +199,7 @@ impl Client {
     /// [`eval`](Self::eval) with arguments that do not change.
     pub(super) async fn eval_with(&self, script: &Script, key: &[u8], rest: Cmd) -> Result<Reply, LockError> {
         let append = |_: &Session, command: &mut Cmd| {
-            for argument in rest.args_iter() {
-                if let Arg::Simple(bytes) = argument {
-                    command.arg(bytes);
-                }
-            }
+            script::arguments(&rest).for_each(|bytes| _ = command.arg(bytes))
         };
         self.eval(None, script, key, append).await
     }

@@ -7,11 +7,14 @@
 --   lease:<ms>:<id>:<span>  the same for a long lease, during one span in which a `Locker` holds locks
 --   longest, longest_until  the longest of those, which is all that version 0.1 reads and writes
 --   summed_up               `longest_until` as this script left it
+--   spared                  set once any client keeps its keys as spared.lua does, since then all must
 -- ARGV: the server's identity; `1` if the caller has met this server before; for how many ms it has surely
 --       been the only primary; the ms that the caller knows to be owed, or 0; the caller's lease, cut to
---       what it trusts unannounced; its id; its span; its whole lease if that is long and in use, or 0
--- Reply: {ms until grants may resume, ms for which a lock of this server may be held, ms since `since`}
-local identity, has_met, age, callers_owed, short_lease, id, span, long_lease = unpack(ARGV)
+--       what it trusts unannounced; its id; its span; its whole lease if that is long and in use, or 0;
+--       `1` if it spares its keys
+-- Reply: {ms until grants may resume, ms for which a lock of this server may be held, ms since `since`,
+--         `since`, 1 if keys are spared}
+local identity, has_met, age, callers_owed, short_lease, id, span, long_lease, spares = unpack(ARGV)
 local now = require('clock').millis()
 
 -- A client may renew for this long after its last heartbeat.
@@ -66,5 +69,7 @@ if long_lease ~= '0' then announce('lease:' .. long_lease .. ':' .. id .. ':' ..
 table.sort(leases, function(a, b) return a.length > b.length or a.length == b.length and a.ends > b.ends end)
 redis.call('HSET', KEYS[1], 'identity', identity, 'since', since, 'owed', owed,
   'longest', leases[1].length, 'longest_until', leases[1].ends, 'summed_up', leases[1].ends)
-redis.call('PEXPIRE', KEYS[1], '86400000')
-return {math.max(since + owed - now, 0), held_after(now), now - since}
+if spares == '1' then redis.call('HSET', KEYS[1], 'spared', '1') end
+local is_spared = spares == '1' or stored.spared
+if is_spared then redis.call('PERSIST', KEYS[1]) else redis.call('PEXPIRE', KEYS[1], '86400000') end
+return {math.max(since + owed - now, 0), held_after(now), now - since, since, is_spared and 1 or 0}

@@ -1,7 +1,7 @@
 //! After a restart or a failover a server may lack locks whose holders still trust them, so
 //! nothing is granted on it until the longest lease could have ended.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use redis::Value;
 use tokio::time::Instant;
@@ -67,6 +67,7 @@ impl Past {
                 (is_new, if is_new { *longest_lease } else { Duration::ZERO }, *longest_lease)
             }
         };
+        config.spares_keys.fetch_or(server.evicts_volatile_keys, Relaxed);
         let identity = format!("{}:{}", server.run_id, server.promoted_from.as_deref().unwrap_or_default());
         let beacon = config.keys.helper(slot, "server", "");
         let mut pause = owed.saturating_sub(age);
@@ -80,6 +81,7 @@ impl Past {
             command.arg(1).arg(&beacon).arg(&identity).arg(!is_new_server);
             command.arg(&[age, owed, config.short_lease()].map(millis));
             command.arg(&config.id).arg(span).arg(millis(long_lease));
+            command.arg(config.spares_keys());
             match link.send(None, command).await? {
                 Value::ServerError(error) if error.code() == "NOSCRIPT" => continue,
                 // With its slot on the move, held locks must still be renewed.
@@ -89,7 +91,10 @@ impl Past {
                 Value::ServerError(error) => return Err(link.refused(&error)),
                 value => {
                     announcement.answered(true);
-                    let [quiet, longest, beacon_age] = read::<[u64; 3]>(&value)?.map(Duration::from_millis);
+                    let [quiet, longest, beacon_age, _since, is_spared] = read::<[u64; 5]>(&value)?;
+                    let [quiet, longest, beacon_age] =
+                        [quiet, longest, beacon_age].map(Duration::from_millis);
+                    config.spares_keys.fetch_or(is_spared == 1, Relaxed);
                     // A beacon from before the old server was last heard knows nothing of this change.
                     let is_outdated = predecessor_heard.is_some_and(|heard| beacon_age > heard.elapsed());
                     (pause, longest_lease) = (if is_outdated { quiet.max(owed) } else { quiet }, longest);

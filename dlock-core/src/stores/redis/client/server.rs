@@ -6,10 +6,11 @@ use super::{Config, link::Link, read};
 use crate::LockError;
 
 pub(super) struct Server {
-    /// Changes when the process does.
+    /// Changes when the process does, unless a proxy makes it up. Empty if the server gives none.
     pub(super) run_id: String,
     /// The replication stream that it followed before its last promotion, if it ever was a replica.
     pub(super) promoted_from: Option<String>,
+    pub(super) evicts_volatile_keys: bool,
     /// No more than the true time.
     pub(super) uptime: Duration,
     pub(super) replicas_online: usize,
@@ -45,22 +46,24 @@ impl Server {
         if field("role") == Some("slave") {
             return Err(LockError::unavailable(format!("{name} is a replica, not a primary")));
         }
-        if let Some(policy) = field("maxmemory_policy").filter(|policy| *policy != "noeviction")
-            && field("maxmemory") != Some("0")
-            && !config.accepts_eviction
-        {
+        // A server that does not tell its policy may have the one that is usual where Redis is rented.
+        let policy = field("maxmemory_policy").unwrap_or("volatile-lru");
+        let evicts = policy != "noeviction" && field("maxmemory") != Some("0") && !config.accepts_eviction;
+        if evicts && !policy.starts_with("volatile") {
             return misconfigured(&format!(
-                "may evict locks: set its `maxmemory-policy` to `noeviction` (it is `{policy}`), or accept the \
-                 risk with `eviction=accept`"
+                "may evict locks and idempotency records: set its `maxmemory-policy` to `noeviction` or \
+                 `volatile-lru` (it is `{policy}`), or accept the risk with `eviction=accept`"
             ));
         }
         let online =
             || info.lines().filter(|line| line.starts_with("slave") && line.contains("state=online"));
         let is_lively = |line: &&str| line.split(',').any(|part| matches!(part, "lag=0" | "lag=1"));
         let seconds: u64 = field("uptime_in_seconds").and_then(|text| text.parse().ok()).unwrap_or(0);
+        let id = |name| field(name).filter(|id| id.contains(|c| c != '0')).map(String::from);
         Ok(Self {
-            run_id: field("run_id").unwrap_or_default().into(),
-            promoted_from: field("master_replid2").filter(|id| id.contains(|c| c != '0')).map(Into::into),
+            run_id: id("run_id").or_else(|| id("master_replid")).unwrap_or_default(),
+            promoted_from: id("master_replid2"),
+            evicts_volatile_keys: evicts,
             uptime: Duration::from_secs(seconds.saturating_sub(1)),
             replicas_online: online().count(),
             replicas_lively: online().filter(is_lively).count(),

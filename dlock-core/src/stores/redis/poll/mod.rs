@@ -5,11 +5,12 @@ mod recipe;
 use std::{sync::Arc, time::Duration};
 
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::recipe::{PLAIN, Recipe, TIMESTAMP};
 use super::{
     client::{Client, Reply},
-    entry,
+    entry, eviction,
     records::RedisRecords,
     scan,
 };
@@ -45,12 +46,14 @@ pub(crate) struct Polling<T> {
     backoff: Backoff,
     crowds: Crowds,
     records: Arc<RedisRecords>,
+    _sweeper: AbortOnDropHandle<()>,
 }
 
 impl<T: Tokens> Polling<T> {
     pub(crate) fn new(client: Client, recipe: &'static Recipe, tokens: T, backoff: Backoff) -> Self {
         let records = RedisRecords::start(&client, Grouping::Apart);
-        Self { client, recipe, tokens, backoff, crowds: Crowds::default(), records }
+        let _sweeper = eviction::start_sweeping(&client);
+        Self { client, recipe, tokens, backoff, crowds: Crowds::default(), records, _sweeper }
     }
 
     async fn attempt(&self, request: &Request, entry: &[u8]) -> Result<Option<Grant>, LockError> {

@@ -1,7 +1,7 @@
 -- Many operations in one script. An exclusive lock that nobody waits for is served here, where an acquire
 -- costs one command and a release none of its own. All else goes to operations.lua.
 -- KEYS: a flag that exists while any lock has a line; the `Locker`'s epoch; the token counter;
---       each operation's lock
+--       each operation's lock; any of their other keys, which are not read from here
 -- ARGV: one letter for each operation; the lease in ms; the lowest token; the epoch; whether to store it;
 --       each operation's entry, or only its owner where the rest is as in the first entry
 -- Renewals come first, then releases. The replies are in a list, unless there is only one:

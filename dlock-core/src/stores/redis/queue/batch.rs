@@ -16,7 +16,8 @@ use crate::{
     },
 };
 
-static SCRIPT: Script = Script::new(include_str!("batch.lua"));
+static BATCH: Script = Script::new(include_str!("batch.lua"));
+static SINGLE: Script = Script::new(include_str!("single.lua"));
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
@@ -70,12 +71,15 @@ impl Batches for LockBatches {
         let (route, slot) = (self.client.keys().lock(name), self.client.keys().cluster_slot(name));
         // Redis writes last to the client that first had a reply, so this puts a successor's message first.
         let preface = batch.iter().any(|queued| queued.operation.0 == Action::PassOn).then_some("PING");
+        let is_single =
+            batch.len() == 1 && preface.is_none() && b"twr".contains(&batch[0].operation.letter());
+        let script = if is_single { &SINGLE } else { &BATCH };
         let arguments = |_: &Session, command: &mut Cmd| {
             // An acquire whose caller has left must not be sent: its release may have gone ahead.
             batch.retain(|queued| queued.operation.letter() == b'r' || queued.has_caller());
             self.encode(batch, slot, command);
         };
-        Ok(self.client.eval(preface, &SCRIPT, &route, arguments).await?.split(batch.len()))
+        Ok(self.client.eval(preface, script, &route, arguments).await?.split(batch.len()))
     }
 }
 
@@ -93,7 +97,16 @@ impl LockBatches {
             write(text);
             command.arg(text.as_slice());
         };
-        let more_keys = if slot.is_some() { super::line_keys(keys, &first.key).into() } else { Vec::new() };
+        let mut more_keys = Vec::new();
+        if slot.is_some() {
+            more_keys.extend(super::line_keys(keys, &first.key));
+        } else if self.client.config().spares_keys() {
+            // Only keys that a script is given are spared. A line that is evicted forms again.
+            for Operation(_, request) in operations() {
+                let [_, _, holders, since] = super::line_keys(keys, &request.key);
+                more_keys.extend([holders, since]);
+            }
+        }
         command.arg(3 + batch.len() + more_keys.len());
         argument(command, &|text| keys.write_helper(text, slot, "lines", ""));
         argument(command, &|text| self.client.epoch().write_key(text, keys, slot));

@@ -19,6 +19,7 @@ use self::{
 };
 use super::{
     client::{Client, Dialer},
+    eviction,
     keys::Keys,
     poll,
     records::RedisRecords,
@@ -34,6 +35,7 @@ pub(super) struct Queue {
     lines: Arc<Lines>,
     records: Arc<RedisRecords>,
     _listener: AbortOnDropHandle<()>,
+    _sweeper: AbortOnDropHandle<()>,
 }
 
 /// The helper keys that the scripts derive from a lock's key. A cluster must be told of them, so
@@ -50,9 +52,10 @@ impl Queue {
         let grouping = if client.keys().is_clustered() { Grouping::Apart } else { Grouping::Together };
         let records = RedisRecords::start(&client, grouping);
         let batcher = Batcher::start(LockBatches { client: client.clone(), inbox: inbox.clone() }, grouping);
+        let _sweeper = eviction::start_sweeping(&client);
         let lines = Lines::new(client, batcher);
         let listener = tokio::spawn(inbox::listen(lines.clone(), inbox));
-        Self { lines, records, _listener: AbortOnDropHandle::new(listener) }
+        Self { lines, records, _listener: AbortOnDropHandle::new(listener), _sweeper }
     }
 
     fn client(&self) -> &Client {

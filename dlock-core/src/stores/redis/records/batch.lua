@@ -49,7 +49,8 @@ end
 
 local function claim_or_get(i, letter, claim, ttl)
   -- A full server refuses this, but can still give the record that is in the way.
-  local created = (letter == 'c' or letter == 'C') and redis.pcall('SET', KEYS[i], claim, 'NX', 'PX', ttl)
+  local created = (letter == 'c' or letter == 'C')
+    and (ARGV.is_full and {err = 'OOM'} or redis.pcall('SET', KEYS[i], claim, 'NX', 'PX', ttl))
   if created and created.ok then return 1 end
   local refusal = created and (string.find(created.err, 'OOM', 1, true) and FULL or created)
   if bytes_left < 0 then return ASK_ALONE end
