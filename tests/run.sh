@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 tests/install.sh \
-  build-essential=cc git=git openssl=openssl \
+  build-essential=cc git=git openssl=openssl bsdutils=script \
   redis-server=redis-server redis-tools=redis-cli python3-redis=/usr/lib/python3/dist-packages/redis \
   default-jdk-headless=javac libslf4j-java=/usr/share/java/slf4j-nop.jar \
   libzookeeper-java=/usr/share/java/zookeeper.jar libcurator-recipes-java=/usr/share/java/curator-recipes.jar \

@@ -2,6 +2,7 @@
 
 mod attribute;
 mod checker;
+mod cli;
 mod exactly_once;
 mod layers;
 mod memory;

@@ -55,3 +55,22 @@ impl Page {
         Self { locks, next }
     }
 }
+
+/// Whether a server could lose a write that it has answered. What it does not tell is `None`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ServerInfo {
+    /// Its address, or other words for it.
+    pub name: String,
+    /// Whether each write is on disk before it is answered.
+    pub is_durable: Option<bool>,
+    /// Whether it has a replica that writes can wait for.
+    pub is_replicated: Option<bool>,
+}
+
+impl ServerInfo {
+    /// A server with these fields.
+    pub fn new(name: impl Into<String>, is_durable: Option<bool>, is_replicated: Option<bool>) -> Self {
+        Self { name: name.into(), is_durable, is_replicated }
+    }
+}

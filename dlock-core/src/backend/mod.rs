@@ -25,7 +25,7 @@ use tokio::{sync::watch, time::Instant};
 pub use self::{
     crowd::Crowds,
     identity::{Identity, Owner},
-    info::{Holder, LockInfo, Page},
+    info::{Holder, LockInfo, Page, ServerInfo},
     options::Options,
     per_runtime::PerRuntime,
     record_info::{Origin, Progress, RecordId, RecordInfo, RecordPage},
@@ -117,6 +117,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Whether the store answers, and would grant.
     fn health(&self) -> Answer<'_, ()>;
+
+    /// The servers that take writes, and whether they could lose one. Empty if the strategy cannot tell.
+    fn servers(&self) -> Answer<'_, Vec<ServerInfo>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
 
     /// About `limit` of the locks whose names start with `prefix`, from an earlier page's cursor.
     fn list<'a>(&'a self, _prefix: &'a str, _cursor: Option<&'a str>, _limit: usize) -> Answer<'a, Page> {

@@ -61,6 +61,11 @@ impl Held {
         self.check().is_err()
     }
 
+    /// How much longer all of the keys can be trusted if no renewal succeeds. Zero once the lock is lost.
+    pub fn trusted_for(&self) -> Duration {
+        self.leases.iter().map(|lease| lease.trusted_for()).min().unwrap_or_default()
+    }
+
     /// [`LockError::Lost`] if any of the keys can no longer be trusted.
     pub fn check(&self) -> Result<(), LockError> {
         match self.leases.iter().find(|lease| lease.is_lost()) {
@@ -154,6 +159,14 @@ impl Guard {
     /// Keeps the lock taken for at least `duration` from now (a year at most), even once released.
     pub fn keep_for(&mut self, duration: Duration) {
         self.keep_until = self.keep_until.max(Some(Instant::now() + duration.min(LONGEST_KEEP)));
+    }
+
+    /// After a forced release, keeps the next holder out until this guard or its lease ends.
+    ///
+    /// Otherwise the lock is let go as soon as the loss is signalled. This is for work that takes time to
+    /// stop, such as another process.
+    pub fn keep_after_loss(&mut self) {
+        self.held.leases.iter().for_each(|lease| lease.keep_after_loss());
     }
 
     /// Releases the lock and waits for the store to confirm.

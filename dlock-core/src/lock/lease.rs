@@ -45,6 +45,8 @@ struct State {
     limit: Option<Instant>,
     /// Once the guard is gone, when work that it left behind must stop. `None` after a plain release.
     leftovers_until: Option<Instant>,
+    /// Whether a revoked lock stays taken while its guard lives.
+    is_kept_after_loss: bool,
     /// Taken by whoever ends the lease.
     cleanup: Option<Cleanup>,
     write_back: WriteBack,
@@ -83,6 +85,7 @@ impl Lease {
             renewed: grant.sent,
             limit,
             leftovers_until: None,
+            is_kept_after_loss: false,
             cleanup: Some(cleanup),
             write_back: WriteBack::new(locker.backend().data_losses()),
         });
@@ -113,6 +116,14 @@ impl Lease {
 
     pub(crate) fn is_lost(&self) -> bool {
         self.state.lock().trusted_until().is_none()
+    }
+
+    pub(crate) fn trusted_for(&self) -> Duration {
+        self.state.lock().trusted_until().map_or(Duration::ZERO, |until| until - Instant::now())
+    }
+
+    pub(crate) fn keep_after_loss(&self) {
+        self.state.lock().is_kept_after_loss = true;
     }
 
     /// Runs on its own timer, so it resolves on time even while a renewal hangs.
@@ -287,6 +298,9 @@ impl Lease {
             Ok(None) => {
                 if matches!(state.phase, Phase::Guarded) {
                     self.lose(&mut state, "gone");
+                    if state.is_kept_after_loss {
+                        return Some(state.kept_until);
+                    }
                 }
                 drop(state);
                 self.release_now();

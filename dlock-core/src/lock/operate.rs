@@ -5,7 +5,7 @@ use tokio::time::sleep;
 use super::Locker;
 use crate::{
     LockError,
-    backend::{LockInfo, Owner, Pauses},
+    backend::{LockInfo, Owner, Pauses, ServerInfo},
     key,
 };
 
@@ -70,6 +70,11 @@ impl Locker {
     /// Succeeds if the store answers and would grant a lock. Made for a readiness probe.
     pub async fn health(&self) -> Result<(), LockError> {
         self.ask("health", || self.backend().health()).await
+    }
+
+    /// The servers that take writes, and whether they could lose one. Empty for ZooKeeper and memory.
+    pub async fn servers(&self) -> Result<Vec<ServerInfo>, LockError> {
+        self.ask("servers", || self.backend().servers()).await
     }
 
     async fn owners(&self, key: &str) -> Result<Vec<Option<Owner>>, LockError> {

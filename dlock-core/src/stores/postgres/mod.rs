@@ -32,8 +32,8 @@ use self::{
 use crate::{
     LockError,
     backend::{
-        Answer, Backend, Grant, LockInfo, Options, Owner, Page, RecordStore, Request, Settings, Shape,
-        StoreUrl,
+        Answer, Backend, Grant, LockInfo, Options, Owner, Page, RecordStore, Request, ServerInfo, Settings,
+        Shape, StoreUrl,
         batch::{Batcher, Grouping},
         contend,
     },
@@ -135,6 +135,10 @@ impl Backend for Postgres {
         Box::pin(async move {
             try_join3(probe(&self.locking), probe(&self.renewing), probe(&self.bulk)).await.map(drop)
         })
+    }
+
+    fn servers(&self) -> Answer<'_, Vec<ServerInfo>> {
+        Box::pin(async { Ok(vec![self.primary().await?]) })
     }
 
     fn list<'a>(&'a self, prefix: &'a str, cursor: Option<&'a str>, limit: usize) -> Answer<'a, Page> {

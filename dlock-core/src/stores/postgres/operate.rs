@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     LockError,
-    backend::{Holder, Identity, LockInfo, Page, Shape, count_failure},
+    backend::{Holder, Identity, LockInfo, Page, ServerInfo, Shape, count_failure},
 };
 
 impl Postgres {
@@ -36,6 +36,15 @@ impl Postgres {
     pub(super) async fn lock_named(&self, name: &str) -> Result<Option<LockInfo>, LockError> {
         let locks = self.locks_between(name.as_bytes(), &[name.as_bytes(), b"\0"].concat(), 1).await?;
         Ok(locks.into_iter().find(is_in_use))
+    }
+
+    pub(super) async fn primary(&self) -> Result<ServerInfo, LockError> {
+        let setting = async |name: &'static str| -> Result<String, LockError> {
+            let rows = self.bulk.call(Call::unfenced("current_setting").value(name)).await?.rows;
+            Ok(rows.first().ok_or_else(LockError::no_answer)?.try_get(0)?)
+        };
+        let (fsync, standbys) = (setting("fsync").await?, setting("synchronous_standby_names").await?);
+        Ok(ServerInfo::new("the primary", Some(fsync == "on"), Some(!standbys.is_empty())))
     }
 
     async fn locks_between(

@@ -17,7 +17,8 @@ use super::{
 use crate::{
     LockError,
     backend::{
-        Address, Answer, Backend, Backoff, Crowds, Grant, LockInfo, Owner, Page, Request, retry, until,
+        Address, Answer, Backend, Backoff, Crowds, Grant, LockInfo, Owner, Page, Request, ServerInfo, retry,
+        until,
     },
 };
 
@@ -186,6 +187,10 @@ impl Backend for Redlock {
     fn health(&self) -> Answer<'_, ()> {
         let asks = self.members.iter().map(|member| member.health().map(|health| health.map(Some)));
         Box::pin(vote(asks, None).map(Votes::carried))
+    }
+
+    fn servers(&self) -> Answer<'_, Vec<ServerInfo>> {
+        Box::pin(async { Ok(join_all(self.members.iter().map(Client::servers)).await.concat()) })
     }
 
     fn list<'a>(&'a self, prefix: &'a str, cursor: Option<&'a str>, limit: usize) -> Answer<'a, Page> {

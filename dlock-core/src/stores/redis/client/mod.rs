@@ -7,6 +7,7 @@
 mod cluster;
 mod config;
 mod dial;
+mod durability;
 mod epoch;
 mod link;
 mod long_lease;

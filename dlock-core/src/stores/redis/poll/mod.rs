@@ -17,7 +17,8 @@ use super::{
 use crate::{
     LockError,
     backend::{
-        Answer, Backend, Backoff, Crowds, Grant, LockInfo, Owner, Page, RecordStore, Request, batch::Grouping,
+        Answer, Backend, Backoff, Crowds, Grant, LockInfo, Owner, Page, RecordStore, Request, ServerInfo,
+        batch::Grouping,
     },
 };
 
@@ -101,6 +102,10 @@ impl<T: Tokens> Backend for Polling<T> {
 
     fn health(&self) -> Answer<'_, ()> {
         Box::pin(self.client.health())
+    }
+
+    fn servers(&self) -> Answer<'_, Vec<ServerInfo>> {
+        Box::pin(async { Ok(self.client.servers().await) })
     }
 
     fn list<'a>(&'a self, prefix: &'a str, cursor: Option<&'a str>, limit: usize) -> Answer<'a, Page> {

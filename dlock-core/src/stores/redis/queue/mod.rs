@@ -26,7 +26,7 @@ use super::{
     scan,
 };
 use crate::backend::{
-    Answer, Backend, Grant, LockInfo, Owner, Page, RecordStore, Request, Shape,
+    Answer, Backend, Grant, LockInfo, Owner, Page, RecordStore, Request, ServerInfo, Shape,
     batch::{Batcher, Grouping},
     contend,
 };
@@ -104,6 +104,10 @@ impl Backend for Queue {
 
     fn health(&self) -> Answer<'_, ()> {
         Box::pin(self.client().health())
+    }
+
+    fn servers(&self) -> Answer<'_, Vec<ServerInfo>> {
+        Box::pin(async { Ok(self.client().servers().await) })
     }
 
     fn list<'a>(&'a self, prefix: &'a str, cursor: Option<&'a str>, limit: usize) -> Answer<'a, Page> {
