@@ -178,7 +178,7 @@ impl Acquire {
             return self.take_from_store(key, identity, started, max_hold).await;
         };
         let wanted = (&self.locker, key.clone(), self.shape);
-        Box::pin(transaction.lend_or(wanted, self.take_from_store(key, identity, started, max_hold))).await
+        Box::pin(transaction.reuse_or(wanted, self.take_from_store(key, identity, started, max_hold))).await
     }
 
     async fn take_from_store(

@@ -24,7 +24,7 @@ pub(super) struct Guards {
     count: u32,
     /// The latest that any of them has asked for.
     keep_until: Option<Instant>,
-    /// Told when one goes, since the transaction may then lend the lease again.
+    /// Told when one goes, since the transaction may then reuse the lease.
     retainer: Option<Arc<Notify>>,
 }
 
@@ -73,6 +73,8 @@ struct State {
     granted: Vec<Weak<Lease>>,
     /// By name. One has several guards only if it was taken on several `Locker`s, or shared.
     guards: HashMap<String, Vec<Guard>>,
+    /// The connection is lent, so no fence could come ahead of the next statement.
+    is_lent: bool,
     has_ended: bool,
 }
 
@@ -85,33 +87,59 @@ impl Retained {
     /// Keeps `held`, and gives those of its leases that are still to be fenced.
     pub(crate) fn keep(&self, held: &Held) -> Vec<Arc<Lease>> {
         let mut state = self.state.lock();
-        held.leases.iter().filter(|lease| self.keep_one(&mut state, lease)).cloned().collect()
+        held.leases.iter().filter(|lease| self.keep_one(&mut state, lease).unwrap_or(true)).cloned().collect()
     }
 
     /// Keeps every lock that the caller is under, and gives the leases that are still to be fenced.
+    ///
+    /// A lock that the work has taken and let go is over. One that the caller is inside is given even if it
+    /// has ended, so that its fence fails.
     pub(crate) fn keep_current(&self) -> Vec<Arc<Lease>> {
         let (scope, mut state) = (Scope::current(), self.state.lock());
         let granted = mem::take(&mut state.granted);
-        let around = scope.iter().flat_map(|scope| scope.leases().cloned());
-        let current = granted.iter().filter_map(Weak::upgrade).chain(around);
-        current.filter(|lease| self.keep_one(&mut state, lease)).collect()
+        let granted = granted.iter().filter_map(Weak::upgrade).map(|lease| (lease, false));
+        let around = scope.iter().flat_map(|scope| scope.leases()).map(|lease| (lease.clone(), true));
+        let unfenced = granted
+            .chain(around)
+            .filter(|(lease, is_around)| self.keep_one(&mut state, lease).unwrap_or(*is_around));
+        unfenced.map(|(lease, _)| lease).collect()
     }
 
-    fn keep_one(&self, state: &mut State, lease: &Arc<Lease>) -> bool {
+    /// Whether the lease is still to be fenced, or `None` if it has ended.
+    fn keep_one(&self, state: &mut State, lease: &Arc<Lease>) -> Option<bool> {
         let key = &lease.request.key;
         let kept = || state.guards.get(key).into_iter().flatten().map(|guard| &guard.leases[0]);
         if state.has_ended || kept().any(|kept| Arc::ptr_eq(kept, lease)) {
-            return false;
+            return Some(false);
         }
         let is_fenced = kept().any(|kept| kept.request.shape == Shape::Exclusive);
         let mut guards = lease.guards.lock();
         if guards.count == 0 {
-            return false;
+            return None;
         }
         guards.count += 1;
         guards.retainer = Some(self.guard_gone.clone());
         state.guards.entry(key.clone()).or_default().push(Guard::new(Arc::new([lease.clone()])));
-        !is_fenced
+        Some(!is_fenced)
+    }
+
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.state.lock().guards.contains_key(key)
+    }
+
+    pub(crate) fn set_lent(&self, is_lent: bool) {
+        self.state.lock().is_lent = is_lent;
+    }
+
+    pub(crate) fn is_lent(&self) -> bool {
+        self.state.lock().is_lent
+    }
+
+    /// After a rollback, `hold_at_least` would keep a retry from doing what has just been undone.
+    pub(crate) fn forget_holds(&self) {
+        for guard in self.state.lock().guards.values().flatten() {
+            guard.leases[0].guards.lock().keep_until = None;
+        }
     }
 
     /// [`LockError::Lost`] if any of them can no longer be trusted.
@@ -131,23 +159,28 @@ impl Retained {
     }
 
     /// Awaits `grant`, unless the lock is, or comes to be, held by this transaction alone.
-    pub(super) async fn lend_or(
+    pub(super) async fn reuse_or(
         &self,
         (locker, key, shape): (&Locker, String, Shape),
         grant: impl Future<Output = Result<Arc<Lease>, LockError>>,
     ) -> Result<Arc<Lease>, LockError> {
-        let lent = async {
+        if self.is_lent() && !self.has(&key) {
+            return Err(LockError::config(format!(
+                "the lock {key:?} could not fence its transaction; take it before `tx.connection()`"
+            )));
+        }
+        let reused = async {
             loop {
                 let guard_gone = self.guard_gone.notified();
-                if let Some(lent) = self.lend(locker, &key, shape) {
-                    return lent;
+                if let Some(reused) = self.reuse(locker, &key, shape) {
+                    return reused;
                 }
                 guard_gone.await;
             }
         };
         let lease = tokio::select! {
             biased;
-            lent = lent => return lent,
+            reused = reused => return reused,
             granted = grant => granted?,
         };
         let granted = &mut self.state.lock().granted;
@@ -158,7 +191,7 @@ impl Retained {
         Ok(lease)
     }
 
-    fn lend(&self, locker: &Locker, key: &str, shape: Shape) -> Option<Result<Arc<Lease>, LockError>> {
+    fn reuse(&self, locker: &Locker, key: &str, shape: Shape) -> Option<Result<Arc<Lease>, LockError>> {
         self.state.lock().guards.get(key)?.iter().find_map(|guard| {
             let lease = &guard.leases[0];
             if !lease.locker.is(locker) || lease.is_lost() {

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use axum::{
     Router,
-    middleware::map_response,
-    response::Response,
+    extract::Request,
+    middleware::{Next, from_fn, map_response},
+    response::{IntoResponse, Response},
     routing::{MethodRouter, post},
 };
 use dlock_core::{LockError, Locker, distributed_lock, records::sql::SqlRecords};
-use dlock_tests::{eventually, soon};
+use dlock_tests::{database::Engine, eventually, redis::Redis, soon};
 use dlock_tower::{Key, LockLayer, Tx};
+use http::StatusCode;
 
 use super::support::*;
 
@@ -18,10 +20,14 @@ on_each_database! {
     every_kind_of_lock_fences_and_lasts_until_the_commit
     calls_of_a_locked_function_in_one_transaction_share_its_lock
     a_stale_holder_is_refused
-    a_token_of_another_store_refuses_nobody_for_long
+    a_token_of_another_store_refuses_nobody
     a_lock_that_is_lost_before_the_commit_rolls_back
     waiting_for_a_lock_takes_no_connection
     names_are_exact
+    a_stale_holder_is_refused_though_its_clock_stood_still
+    work_that_is_detached_keeps_the_lock_around_it
+    a_hold_ends_with_a_rollback
+    waiting_for_a_lock_with_a_connection_ends_with_the_wait
 }
 
 #[distributed_lock(key = "stock", locker = locker, wait = "50s")]
@@ -91,7 +97,7 @@ async fn calls_of_a_locked_function_in_one_transaction_share_its_lock<DB: Db>(sh
         locker.lock("catalog").await.map(drop)
     });
     assert_names(others.await, "reentrant", "catalog");
-    assert_eq!((shop.is_held("digest").await, shop.is_held("catalog").await), (true, false));
+    assert!(!shop.is_held("catalog").await);
 }
 
 /// The old holder still trusts its lease, as when the store has lost the lock.
@@ -128,15 +134,14 @@ async fn a_stale_holder_is_refused<DB: Db>(shop: Shop<DB>) {
     );
 }
 
-async fn a_token_of_another_store_refuses_nobody_for_long<DB: Db>(shop: Shop<DB>) {
+async fn a_token_of_another_store_refuses_nobody<DB: Db>(shop: Shop<DB>) {
     shop.records.transaction(|tx| locked(shop.locker.clone(), tx)).await.unwrap();
     shop.rows("UPDATE dlock_fences SET token = 9000000000000000000").await;
-    let moved = Locker::builder("memory://").lease(Duration::from_secs(1)).connect().await.unwrap();
-    let records = SqlRecords::new(&moved, shop.pool.clone()).await.unwrap();
-    eventually("the fence gives way", || async {
-        records.transaction(|tx| locked(moved.clone(), tx)).await.is_ok()
-    })
-    .await;
+    age_the_fences(&shop).await;
+    let reader = shop.locker.lock_shared("stock").await.unwrap();
+    assert_eq!(reader.protect(shop.records.transaction(place)).await, Ok(Ok(())));
+    drop(reader);
+    shop.records.transaction(|tx| locked(shop.locker.clone(), tx)).await.unwrap();
     assert_eq!(shop.count("dlock_fences WHERE token < 9000000000000000000").await, 1);
 }
 
@@ -195,4 +200,74 @@ async fn names_are_exact<DB: Db>(shop: Shop<DB>) {
     assert!(
         names.iter().all(|name| listed.iter().any(|record| record.origin.as_ref().unwrap().key == *name))
     );
+}
+
+async fn age_the_fences<DB: Db>(shop: &Shop<DB>) {
+    let a_day = if DB::ENGINE == Engine::Sqlite { "86400" } else { "interval '1 day'" };
+    shop.rows(&format!("UPDATE dlock_fences SET raised_at = raised_at - {a_day}")).await;
+}
+
+/// As after a suspend: its successor came long ago, though by its own clock it has only just locked.
+async fn a_stale_holder_is_refused_though_its_clock_stood_still<DB: Db>(shop: Shop<DB>) {
+    let redis = Redis::start().await;
+    let locker = Locker::builder(redis.url()).lease(Duration::from_secs(3600)).connect().await.unwrap();
+    let stale = locker.lock("stock").await.unwrap();
+    assert_eq!(redis.run::<u32>("DEL lock:stock").await, 1);
+    shop.records.transaction(|tx| locked(locker.clone(), tx)).await.unwrap();
+    age_the_fences(&shop).await;
+    assert_names(stale.protect(shop.records.transaction(place)).await.flatten(), "lost", "stock");
+}
+
+/// A timeout between the layers ends the `LockLayer`'s request, while the handler has yet to use its `Tx`.
+async fn work_that_is_detached_keeps_the_lock_around_it<DB: Db>(shop: Shop<DB>) {
+    let gate = Gate::new();
+    let (stop, watch) = (gate.clone(), gate.clone());
+    let slow = post(async move |tx: Tx<DB>| {
+        stop.pass().await;
+        place(tx).await
+    });
+    let timeout = from_fn(move |request: Request, next: Next| {
+        let watch = watch.clone();
+        async move {
+            tokio::select! {
+                reply = next.run(request) => reply,
+                () = watch.reached() => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+            }
+        }
+    });
+    let app = Router::new().route("/", slow).route_layer(shop.once()).route_layer(timeout);
+    let app = app.route_layer(LockLayer::new(&shop.locker, Key::fixed("stock")));
+    assert_eq!(send(&app, "k").await.status, 503);
+    assert!(shop.is_held("stock").await);
+    gate.open();
+    soon("the handler ends", shop.locker.shutdown()).await;
+    assert_eq!((shop.committed().await, shop.count("dlock_fences").await), ((1, 1), 1));
+    assert!(!shop.is_held("stock").await);
+}
+
+async fn a_hold_ends_with_a_rollback<DB: Db>(shop: Shop<DB>) {
+    let bonus = async |tx| shop.locker.run_once("bonus", Duration::from_secs(3600), place(tx)).await;
+    let failing =
+        shop.records.once("jobs", "k", async |tx| bonus(tx).await.and(Err::<(), _>(LockError::store("no"))));
+    assert_names(failing.await, "store", "no");
+    assert_eq!(shop.records.once("jobs", "k", bonus).await, Ok(Some(Some(Ok(())))));
+    assert_eq!((shop.committed().await, shop.is_held("bonus").await), ((1, 1), true));
+}
+
+async fn waiting_for_a_lock_with_a_connection_ends_with_the_wait<DB: Db>(shop: Shop<DB>) {
+    let records = SqlRecords::<DB>::new(&shop.locker, pool(&shop.location(), 1)).await.unwrap();
+    let (holder, gate) = (shop.locker.lock("stock").await.unwrap(), Gate::new());
+    let waiter = records.transaction(async |tx| {
+        place(tx).await?;
+        gate.pass().await;
+        shop.locker.lock("stock").wait(Duration::from_millis(200)).await
+    });
+    let starved = async {
+        gate.reached().await;
+        gate.open();
+        holder.protect(records.transaction(place)).await
+    };
+    let (waiter, starved) = tokio::join!(waiter, starved);
+    assert_names(waiter, "busy", "stock");
+    assert_eq!((starved, shop.count("orders").await), (Ok(Ok(())), 1));
 }

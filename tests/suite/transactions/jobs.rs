@@ -7,7 +7,7 @@ use dlock_core::{
     records::{Progress, sql::SqlRecords},
 };
 use dlock_tests::{eventually, soon};
-use futures_util::future::poll_fn;
+use futures_util::future::{join_all, poll_fn};
 
 use super::support::*;
 
@@ -15,6 +15,7 @@ on_each_database! {
     a_message_is_handled_once
     dropped_at_each_await_it_leaves_the_next_borrower_clean
     records_are_listed_in_pages
+    keys_that_arrive_together_are_told_apart
     an_expired_key_runs_again_and_is_swept
 }
 
@@ -120,4 +121,18 @@ async fn an_expired_key_runs_again_and_is_swept<DB: Db>(shop: Shop<DB>) {
     eventually("they are swept unasked", || async { shop.count("dlock_fences").await == 1 }).await;
     assert_eq!(shop.records.once("jobs", "k", place).await, Ok(None));
     assert_eq!(shop.count("dlock_records").await, 1);
+}
+
+async fn keys_that_arrive_together_are_told_apart<DB: Db>(shop: Shop<DB>) {
+    let runs = std::sync::atomic::AtomicUsize::new(0);
+    let run = async |key: usize| {
+        let work = async |tx| {
+            runs.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+            place(tx).await
+        };
+        shop.records.once("jobs", &key.to_string(), work).await.unwrap().is_some()
+    };
+    join_all((0..30).step_by(3).map(&run)).await;
+    assert_eq!(join_all((0..30).map(&run)).await, Vec::from_iter((0..30).map(|key| key % 3 != 0)));
+    assert_eq!(runs.into_inner(), 30);
 }

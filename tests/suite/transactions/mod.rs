@@ -25,5 +25,6 @@ macro_rules! on_each_database {
 
 mod fencing;
 mod jobs;
+mod loans;
 mod replies;
 mod tables;

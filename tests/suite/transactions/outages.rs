@@ -60,6 +60,14 @@ async fn no_connection_to_spare() {
     place(unit.tx()).await.unwrap();
     assert_names(records.once("jobs", "k", place).await, "unavailable", "out of connections");
     unit.roll_back().await;
+
+    let Database::Postgres(server, _) = &shop.database else { unreachable!() };
+    let proxy = Proxy::start(server.port).await;
+    shop.rows("CREATE ROLE shop LOGIN PASSWORD 'secret' IN ROLE pg_read_all_data").await;
+    let records = impatient(&shop, &url_at(proxy.port).replace("postgres@", "shop:secret@")).await;
+    shop.rows("ALTER ROLE shop CONNECTION LIMIT 0").await;
+    proxy.reset();
+    assert_names(records.once("jobs", "k", place).await, "unavailable", "out of connections");
     assert_runs_once(&shop).await;
 }
 

@@ -157,3 +157,16 @@ async fn tx_is_a_whole_executor() {
     });
     assert_eq!(work.await, Ok(vec![(1,), (2,)]));
 }
+
+#[tokio::test]
+async fn a_service_with_a_schema_of_its_own_has_its_own_records() {
+    let shop = Shop::<Postgres>::open().await;
+    shop.rows("CREATE SCHEMA other").await;
+    let other = SqlRecords::<Postgres>::new(
+        &shop.locker,
+        pool(&(shop.location() + "?options[search_path]=other,public"), 2),
+    );
+    for records in [&shop.records, &other.await.unwrap()] {
+        assert_eq!(records.once("events", "m1", place).await, Ok(Some(())));
+    }
+}

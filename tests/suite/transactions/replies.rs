@@ -141,9 +141,11 @@ async fn a_swallowed_error_stores_no_success<DB: Db>(shop: Shop<DB>) {
     let careful = post(async |mut tx: Tx<DB>| {
         DB::run_in_savepoint(&mut tx, FAILING).await.unwrap_err();
         DB::run_in_savepoint(&mut tx, ORDER).await.unwrap();
+        DB::run(&mut tx.recoverable(), FAILING).await.unwrap_err();
+        DB::run(&mut tx.recoverable(), ORDER).await.unwrap();
     });
     assert_eq!(send(&Router::new().route("/", careful.route_layer(shop.once())), "k").await.status, 200);
-    assert_eq!(shop.committed().await, (1, 1));
+    assert_eq!(shop.committed().await, (2, 1));
 }
 
 async fn a_commit_that_fails_is_no_success<DB: Db>(shop: Shop<DB>) {

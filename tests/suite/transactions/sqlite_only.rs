@@ -10,12 +10,16 @@ async fn a_transaction_that_sqlite_has_rolled_back_stores_no_success() {
     let shop = Shop::<Sqlite>::open().await;
     let careless = shop.records.once("jobs", "k", async |mut tx| {
         Sqlite::run(&mut tx, ORDER).await?;
-        let fatal = "INSERT OR ROLLBACK INTO orders VALUES (NULL)";
-        Sqlite::run_on(&mut *tx.connection().await?, fatal).await.unwrap_err();
+        let mut connection = tx.connection().await?;
+        Sqlite::run_on(&mut connection, "INSERT OR ROLLBACK INTO orders VALUES (NULL)").await.unwrap_err();
+        _ = Sqlite::run_on(&mut connection, ORDER).await;
+        drop(connection);
+        _ = place(tx).await;
         Ok::<_, LockError>(())
     });
-    assert_names(careless.await, "store", "dlock_transaction_is_intact");
+    let outcome = careless.await;
     assert_eq!(shop.committed().await, (0, 0));
+    assert_names(outcome, "store", "dlock_transaction_is_intact");
     assert_eq!(shop.records.once("jobs", "k", place).await, Ok(Some(())));
 }
 

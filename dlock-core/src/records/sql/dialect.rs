@@ -1,7 +1,7 @@
 //! What differs between the databases.
 #![allow(unreachable_pub, missing_debug_implementations, reason = "a sealed trait names these")]
 
-use std::time::Duration;
+use std::{sync::Weak, time::Duration};
 
 use futures_util::future::BoxFuture;
 use sqlx::{AssertSqlSafe, Database, SqlSafeStr, SqlStr};
@@ -18,25 +18,45 @@ pub trait Driver: Database {
     /// One transaction writes at a time, and nothing ends one that is left idle.
     const HAS_ONE_WRITER: bool;
 
+    /// Fails unless the transaction is open and can commit all that was done in it.
+    const CHECK_INTACT: &'static str;
+
     /// Checks or makes the tables.
-    fn prepare(connection: &mut Self::Connection, create: bool, lease: Duration) -> Answer<'_, Statements>;
+    fn prepare_tables(
+        connection: &mut Self::Connection,
+        create: bool,
+        lease: Duration,
+    ) -> Answer<'_, Statements>;
 
     /// Whether a statement outside a transaction is sure to be parsed and run on the same server.
     fn has_session(connection: &Self::Connection) -> bool;
 
-    fn query<'a>(
+    fn fetch_bound<'a>(
         connection: &'a mut Self::Connection,
         statement: &SqlStr,
         values: &[Value<'_>],
     ) -> BoxFuture<'a, sqlx::Result<Vec<Self::Row>>>;
 
-    /// Fails if the transaction can no longer commit what was done in it. If the statement that
-    /// `follows` would fail then too, this may do nothing.
-    fn check_intact(connection: &mut Self::Connection, follows: bool) -> BoxFuture<'_, sqlx::Result<()>>;
+    /// Says how many rows it changed.
+    fn execute_bound<'a>(
+        connection: &'a mut Self::Connection,
+        statement: &SqlStr,
+        values: &[Value<'_>],
+    ) -> BoxFuture<'a, sqlx::Result<u64>>;
 
-    fn bytes(row: &Self::Row, column: usize) -> sqlx::Result<&[u8]>;
+    /// Runs statements that take no values.
+    fn run_raw<'a>(
+        connection: &'a mut Self::Connection,
+        statements: &'static str,
+    ) -> BoxFuture<'a, sqlx::Result<()>>;
 
-    fn integer(row: &Self::Row, column: usize) -> sqlx::Result<i64>;
+    /// If the database can end a transaction by itself and go on without one, lets nothing commit while
+    /// `ban` lives.
+    fn ban_commits(connection: &mut Self::Connection, ban: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>>;
+
+    fn bytes_at(row: &Self::Row, column: usize) -> sqlx::Result<&[u8]>;
+
+    fn integer_at(row: &Self::Row, column: usize) -> sqlx::Result<i64>;
 }
 
 pub enum Value<'a> {
@@ -51,22 +71,26 @@ impl Value<'_> {
 }
 
 /// How many rows one statement of a sweep deletes.
-pub(super) const SWEEP_BATCH: usize = 500;
+pub(super) const SWEEP_BATCH: u64 = 500;
 
 pub struct Statements {
     pub(super) begin: SqlStr,
+    /// Takes ids end to end, and gives the offset of each that has a row, counted from 1.
+    pub(super) sieve: SqlStr,
     /// Takes an id.
     pub(super) look_up: SqlStr,
+    /// Takes an id, and deletes its row if that has expired.
+    pub(super) expire: SqlStr,
     /// Takes the id to go on from, and a limit.
     pub(super) list: SqlStr,
-    /// Takes the columns, with the retention in milliseconds last. Gives no row if the key is done.
+    /// Takes the columns, with the retention in milliseconds last.
     pub(super) insert: SqlStr,
-    /// Takes a name, a token, and how many milliseconds ago a higher token counts as a later holder's.
-    /// Gives no row if there was such a holder.
+    /// Takes a name and a token, and locks the row. Changes none if it has a higher token.
     pub(super) raise_fence: SqlStr,
-    /// Takes the same, and gives a 1 if there was such a holder.
+    /// Takes a name, and gives the token and its age in milliseconds.
     pub(super) read_fence: SqlStr,
-    /// Each gives a row for each one that it deleted.
+    /// Takes a name and a token.
+    pub(super) lower_fence: SqlStr,
     pub(super) sweeps: [SqlStr; 2],
 }
 
@@ -81,25 +105,41 @@ pub(super) const fn tables<DB: Dialect>() -> Tables {
 
 /// The methods of [`Driver`] that read the same for each, but need its own types.
 macro_rules! plumbing {
+    (@bind $connection:ident, $statement:ident, $values:ident) => {{
+        let query = sqlx::query($statement.clone()).persistent(Self::has_session($connection));
+        $values.iter().fold(query, |query, value| match value {
+            Value::Bytes(bytes) => query.bind(*bytes),
+            Value::Integer(integer) => query.bind(*integer),
+        })
+    }};
     () => {
-        fn query<'a>(
+        fn fetch_bound<'a>(
             connection: &'a mut Self::Connection,
-            statement: &sqlx::SqlStr,
-            values: &[super::dialect::Value<'_>],
-        ) -> futures_util::future::BoxFuture<'a, sqlx::Result<Vec<Self::Row>>> {
-            let query = sqlx::query(statement.clone()).persistent(Self::has_session(connection));
-            let query = values.iter().fold(query, |query, value| match value {
-                super::dialect::Value::Bytes(bytes) => query.bind(*bytes),
-                super::dialect::Value::Integer(integer) => query.bind(*integer),
-            });
-            Box::pin(query.fetch_all(connection))
+            statement: &SqlStr,
+            values: &[Value<'_>],
+        ) -> BoxFuture<'a, sqlx::Result<Vec<Self::Row>>> {
+            let query = plumbing!(@bind connection, statement, values);
+            connection.fetch_all(query)
         }
 
-        fn bytes(row: &Self::Row, column: usize) -> sqlx::Result<&[u8]> {
+        fn execute_bound<'a>(
+            connection: &'a mut Self::Connection,
+            statement: &SqlStr,
+            values: &[Value<'_>],
+        ) -> BoxFuture<'a, sqlx::Result<u64>> {
+            let query = plumbing!(@bind connection, statement, values);
+            Box::pin(async { Ok(connection.execute(query).await?.rows_affected()) })
+        }
+
+        fn run_raw<'a>(connection: &'a mut Self::Connection, statements: &'static str) -> BoxFuture<'a, sqlx::Result<()>> {
+            Box::pin(async move { connection.execute(statements).await.map(|_| ()) })
+        }
+
+        fn bytes_at(row: &Self::Row, column: usize) -> sqlx::Result<&[u8]> {
             sqlx::Row::try_get(row, column)
         }
 
-        fn integer(row: &Self::Row, column: usize) -> sqlx::Result<i64> {
+        fn integer_at(row: &Self::Row, column: usize) -> sqlx::Result<i64> {
             sqlx::Row::try_get(row, column)
         }
     };

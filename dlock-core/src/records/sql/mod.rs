@@ -29,11 +29,13 @@
 //! ```
 
 mod dialect;
+mod fence;
 mod operate;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod running;
 mod session;
+mod sieve;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod store;
@@ -54,7 +56,10 @@ use tokio::time::sleep;
 pub use tx::{Tx, TxConnection};
 pub use unit::UnitOfWork;
 
-use self::store::{Keyed, Store};
+use self::{
+    sieve::Sieve,
+    store::{Keyed, Store},
+};
 use super::{Digest, KeyKind, Origin, Record, RecordState, record_id, scope_digest};
 use crate::{
     Held, LockError, Locker,
@@ -69,6 +74,7 @@ const LOCK_IS_LATE: Duration = Duration::from_millis(100);
 /// Records and fences in the application's own database. Clones share all but their retention.
 pub struct SqlRecords<DB: Dialect> {
     store: Arc<Store<DB>>,
+    sieve: Arc<Sieve<DB>>,
     retention: Duration,
     retention_is_chosen: bool,
 }
@@ -98,7 +104,12 @@ impl<DB: Dialect> SqlRecords<DB> {
     fn sweeping(store: Store<DB>) -> Self {
         let store = Arc::new(store);
         tokio::spawn(sweep::keep_sweeping(Arc::downgrade(&store), store.locker.settings().lease));
-        Self { store, retention: DEFAULT_RETENTION, retention_is_chosen: false }
+        Self {
+            sieve: Arc::new(Sieve::new(&store)),
+            store,
+            retention: DEFAULT_RETENTION,
+            retention_is_chosen: false,
+        }
     }
 
     /// How long a record is kept: 1 ms to a year, and 24 h by default.
@@ -170,7 +181,7 @@ impl<DB: Dialect> SqlRecords<DB> {
         for lease in leases {
             self.store.bounded(self.store.fence(transaction, lease)).await?;
         }
-        Ok(())
+        lock.check()
     }
 
     /// A transaction without a key. It takes no connection yet.
@@ -191,7 +202,7 @@ impl<DB: Dialect> SqlRecords<DB> {
         route: impl Into<String>,
     ) -> Result<SqlClaimed<DB>, LockError> {
         let origin = Origin::new(key, route, SystemTime::now(), self.locker().identity().clone());
-        let keyed = Keyed { id, fingerprint, origin, retention: self.retention };
+        let mut keyed = Keyed { id, fingerprint, origin, retention: self.retention, may_replace: false };
         let lock = self.locker().try_lock(running::lock_name(&id)).label(running::label(&keyed));
         let done_long_ago = async {
             sleep(LOCK_IS_LATE).await;
@@ -206,7 +217,9 @@ impl<DB: Dialect> SqlRecords<DB> {
             record = done_long_ago => return Ok(SqlClaimed::Existing(record)),
         };
         // After the lock, so that a run which has just let go of it is seen.
-        let done = self.store.look_up(&id).await.inspect_err(|error| telemetry::refused("claim", error))?;
+        keyed.may_replace = self.sieve.may_have_row(id).await;
+        let done = if keyed.may_replace { Box::pin(self.store.look_up(&id)).await } else { Ok(None) };
+        let done = done.inspect_err(|error| telemetry::refused("claim", error))?;
         match (done, lock) {
             (Some(record), _) => Ok(SqlClaimed::Existing(record)),
             (None, Ok(lock)) => Ok(SqlClaimed::New(UnitOfWork::new(&self.store, Some((keyed, lock))))),
@@ -236,7 +249,7 @@ where
 
 impl<DB: Dialect> Clone for SqlRecords<DB> {
     fn clone(&self) -> Self {
-        Self { store: self.store.clone(), ..*self }
+        Self { store: self.store.clone(), sieve: self.sieve.clone(), ..*self }
     }
 }
 

@@ -29,7 +29,7 @@ impl<DB: Dialect> SqlRecords<DB> {
 
     /// Deletes expired records and idle fences, and says how many. This is also done in the background, so
     /// only a process that ends within six leases has reason to call it.
-    pub async fn sweep(&self) -> Result<usize, LockError> {
+    pub async fn sweep(&self) -> Result<u64, LockError> {
         sweep::sweep(&self.store).await
     }
 }

@@ -1,9 +1,9 @@
-use std::time::Duration;
+use std::{sync::Weak, time::Duration};
 
 use futures_util::future::BoxFuture;
-use sqlx::{Connection, Executor, PgConnection, Postgres};
+use sqlx::{Connection, Executor, PgConnection, Postgres, Row, SqlStr};
 
-use super::dialect::{Dialect, Driver, SWEEP_BATCH, Statements, plumbing, statement, tables};
+use super::dialect::{Dialect, Driver, SWEEP_BATCH, Statements, Value, plumbing, statement, tables};
 use crate::backend::{Answer, sql::Schema};
 
 impl Dialect for Postgres {
@@ -13,9 +13,20 @@ impl Dialect for Postgres {
 impl Driver for Postgres {
     const HAS_ONE_WRITER: bool = false;
 
-    fn prepare(connection: &mut PgConnection, create: bool, lease: Duration) -> Answer<'_, Statements> {
+    // After a failed statement, `COMMIT` itself would roll back without an error.
+    const CHECK_INTACT: &'static str = "SAVEPOINT dlock_check; RELEASE dlock_check";
+
+    fn prepare_tables(
+        connection: &mut PgConnection,
+        create: bool,
+        lease: Duration,
+    ) -> Answer<'_, Statements> {
         Box::pin(async move {
-            Ok(statements(&tables::<Self>().prepare_postgres(connection, None, create).await?, lease))
+            // Tables further along the path may be another service's.
+            let first: Option<String> =
+                connection.fetch_one("SELECT current_schema()::text").await?.try_get(0)?;
+            let schema = first.as_deref().filter(|_| create);
+            Ok(statements(&tables::<Self>().prepare_postgres(connection, schema, create).await?, lease))
         })
     }
 
@@ -24,9 +35,8 @@ impl Driver for Postgres {
         connection.cached_statements_size() > 0
     }
 
-    /// After a failed statement `COMMIT` rolls back without an error, but any other statement fails.
-    fn check_intact(connection: &mut PgConnection, follows: bool) -> BoxFuture<'_, sqlx::Result<()>> {
-        Box::pin(async move { if follows { Ok(()) } else { connection.execute("SELECT").await.map(drop) } })
+    fn ban_commits(_: &mut PgConnection, _: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(async { Ok(()) })
     }
 
     plumbing!();
@@ -35,12 +45,11 @@ impl Driver for Postgres {
 // `now()` would be the start of the transaction.
 fn statements(schema: &Schema, lease: Duration) -> Statements {
     let (records, fences) = (format!("{schema}.dlock_records"), format!("{schema}.dlock_fences"));
-    let is_later = "fence.token > $2 AND fence.raised_at > clock_timestamp() - $3 * interval '1 ms'";
     let sweep = |table: &str, key: &str| {
         statement(format!(
             "DELETE FROM {table} WHERE {key} = ANY (ARRAY (SELECT {key} FROM {table} \
              WHERE expires_at <= statement_timestamp() ORDER BY expires_at LIMIT {SWEEP_BATCH} \
-             FOR UPDATE SKIP LOCKED)) RETURNING 1"
+             FOR UPDATE SKIP LOCKED))"
         ))
     };
     Statements {
@@ -49,6 +58,12 @@ fn statements(schema: &Schema, lease: Duration) -> Statements {
             "BEGIN; SET LOCAL idle_in_transaction_session_timeout = {}",
             lease.as_millis()
         )),
+        // A subquery for each id, since a plan for `= ANY` that was made on a small table would scan a large one.
+        sieve: statement(format!(
+            "SELECT at::bigint FROM generate_series(1, length($1), 32) AS at \
+             WHERE (SELECT true FROM {records} WHERE id = substr($1, at, 32))"
+        )),
+        expire: statement(format!("DELETE FROM {records} WHERE id = $1 AND expires_at <= clock_timestamp()")),
         look_up: statement(format!(
             "SELECT key, route, runner, started_ms, fingerprint, reply FROM {records} \
              WHERE id = $1 AND expires_at > clock_timestamp()"
@@ -58,22 +73,20 @@ fn statements(schema: &Schema, lease: Duration) -> Statements {
              WHERE id > $1 AND expires_at > clock_timestamp() ORDER BY id LIMIT $2"
         )),
         insert: statement(format!(
-            "INSERT INTO {records} AS record \
-             VALUES ($1, $2, $3, $4, $5, $6, $7, clock_timestamp() + $8 * interval '1 ms') \
-             ON CONFLICT (id) DO UPDATE SET fingerprint = $2, reply = $3, key = $4, route = $5, \
-             runner = $6, started_ms = $7, expires_at = excluded.expires_at \
-             WHERE record.expires_at <= clock_timestamp() RETURNING 1"
+            "INSERT INTO {records} VALUES ($1, $2, $3, $4, $5, $6, $7, clock_timestamp() + $8 * interval '1 ms')"
         )),
         raise_fence: statement(format!(
             "INSERT INTO {fences} AS fence \
              VALUES ($1, $2, clock_timestamp(), date_trunc('hour', clock_timestamp()) + interval '3 h') \
              ON CONFLICT (name) DO UPDATE \
              SET token = $2, raised_at = clock_timestamp(), expires_at = excluded.expires_at \
-             WHERE NOT ({is_later}) RETURNING 1"
+             WHERE fence.token <= $2"
         )),
         read_fence: statement(format!(
-            "SELECT ({is_later})::int::bigint FROM {fences} AS fence WHERE name = $1 FOR SHARE"
+            "SELECT token, floor(extract(epoch FROM clock_timestamp() - raised_at) * 1000)::bigint \
+             FROM {fences} WHERE name = $1 FOR SHARE"
         )),
+        lower_fence: statement(format!("UPDATE {fences} SET token = $2 WHERE name = $1")),
         sweeps: [sweep(&records, "id"), sweep(&fences, "name")],
     }
 }

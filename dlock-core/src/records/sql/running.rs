@@ -17,6 +17,14 @@ pub(super) fn lock_name(id: &Digest) -> String {
     format!("{PREFIX}{}", RecordId(*id))
 }
 
+pub(super) fn is_lock_name(name: &str) -> bool {
+    id_in(name).is_some()
+}
+
+fn id_in(name: &str) -> Option<RecordId> {
+    hex::FromHex::from_hex(name.strip_prefix(PREFIX)?).ok().map(RecordId)
+}
+
 /// The fingerprint, the route and the key, as far as a label has room.
 pub(super) fn label(Keyed { fingerprint, origin, .. }: &Keyed) -> String {
     let mut label = [&hex::encode(fingerprint), &origin.route.replace('\t', " "), &*origin.key].join("\t");
@@ -36,6 +44,5 @@ pub(super) fn record(lock: &LockInfo) -> Option<Record> {
 }
 
 pub(super) fn info(lock: &LockInfo) -> Option<RecordInfo> {
-    let id = lock.key.strip_prefix(PREFIX)?.parse().ok()?;
-    Some(RecordInfo::new(id, Progress::Running, record(lock)?.origin))
+    Some(RecordInfo::new(id_in(&lock.key)?, Progress::Running, record(lock)?.origin))
 }

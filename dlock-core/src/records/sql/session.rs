@@ -1,21 +1,41 @@
 //! What a transaction's owner and its users share: its connection, its locks and its first failure.
 
-use std::{convert::Infallible, sync::Arc, sync::OnceLock};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use sqlx::Connection;
 use tokio::{
     sync::{Mutex, MutexGuard},
-    time::sleep,
+    time::{sleep, timeout},
 };
 
 use super::{
     dialect::Dialect,
+    running,
     store::{Open, Store},
 };
 use crate::{
     Held, LockError,
+    backend::Shape,
     lock::{Lease, Retained},
 };
+
+tokio::task_local! {
+    static ENCLOSING: Arc<Enclosing>;
+}
+
+/// What a transaction that begins inside another's work must know, so as not to wait for its own caller.
+struct Enclosing {
+    /// The address of its store.
+    store: usize,
+    locks: Arc<Retained>,
+    is_open: AtomicBool,
+}
 
 pub(super) struct Session<DB: Dialect> {
     pub(super) store: Arc<Store<DB>>,
@@ -25,23 +45,50 @@ pub(super) struct Session<DB: Dialect> {
     pub(super) users: Arc<()>,
     /// Why nothing more can be done. Its owner sets this too, when the transaction ends.
     failure: OnceLock<LockError>,
+    as_enclosing: Arc<Enclosing>,
+    outer: Option<Arc<Enclosing>>,
 }
 
 pub(super) struct State<DB: Dialect> {
     pub(super) open: Option<Open<DB>>,
+    /// The last use was not seen to end well: it was dropped, or it was a loan of the connection.
+    pub(super) may_be_broken: bool,
+    /// Set by the first loan, and dropped before the transaction ends.
+    pub(super) commit_ban: Option<Arc<()>>,
     /// Here rather than in a call, which may be dropped.
     unfenced: Vec<Arc<Lease>>,
 }
 
+impl<DB: Dialect> State<DB> {
+    pub(super) fn connection(&mut self) -> &mut DB::Connection {
+        &mut self.open.as_mut().expect("the session has been entered").transaction
+    }
+
+    pub(super) fn close(&mut self) -> Option<Open<DB>> {
+        self.commit_ban = None;
+        self.open.take()
+    }
+}
+
 impl<DB: Dialect> Session<DB> {
     pub(super) fn new(store: &Arc<Store<DB>>) -> Arc<Self> {
+        let (locks, address) = (Arc::<Retained>::default(), Arc::as_ptr(store).addr());
+        // At once, since work that is detached can outlive the code that took these locks.
+        let unfenced = locks.keep_current();
         Arc::new(Self {
             store: store.clone(),
-            locks: Arc::default(),
-            state: Mutex::new(State { open: None, unfenced: Vec::new() }),
+            state: Mutex::new(State { open: None, may_be_broken: false, commit_ban: None, unfenced }),
             users: Arc::default(),
             failure: OnceLock::new(),
+            as_enclosing: Arc::new(Enclosing { store: address, locks: locks.clone(), is_open: false.into() }),
+            outer: ENCLOSING.try_with(Arc::clone).ok().filter(|outer| outer.store == address),
+            locks,
         })
+    }
+
+    /// Runs the transaction's work, and learns of the locks that it takes.
+    pub(super) fn watch<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F, DB> {
+        ENCLOSING.scope(self.as_enclosing.clone(), self.locks.watch(work))
     }
 
     /// Gives the first failure, which is the cause of any other.
@@ -55,38 +102,79 @@ impl<DB: Dialect> Session<DB> {
 
     /// The open transaction, fenced by every lock that the caller is under.
     pub(super) async fn enter(&self, also: Option<&Held>) -> Result<MutexGuard<'_, State<DB>>, LockError> {
-        let mut state = self.state.lock().await;
+        let mut state = self.take_turn().await?;
         self.check()?;
         state.unfenced.extend(self.locks.keep_current());
-        if let Some(held) = also {
-            state.unfenced.extend(self.locks.keep(held));
-            held.check().map_err(|error| self.fail(error))?;
-        }
-        if state.open.is_none() || !state.unfenced.is_empty() {
+        state.unfenced.extend(also.into_iter().flat_map(|held| self.locks.keep(held)));
+        if state.open.is_none() || state.may_be_broken || !state.unfenced.is_empty() {
             // Boxed, to keep the future of every other statement small.
             Box::pin(self.store.bounded(self.prepare(&mut state))).await.map_err(|error| {
-                tracing::warn!(%error, "a transaction could not begin, or be fenced");
+                tracing::warn!(%error, "a transaction cannot go on");
                 self.fail(error)
             })?;
         }
         Ok(state)
     }
 
+    /// The borrower of the connection may be the one that is waiting here.
+    async fn take_turn(&self) -> Result<MutexGuard<'_, State<DB>>, LockError> {
+        let mut turn = std::pin::pin!(self.state.lock());
+        loop {
+            match timeout(self.store.locker.settings().lease, &mut turn).await {
+                Ok(state) => return Ok(state),
+                Err(_) if self.locks.is_lent() => {
+                    let reason = "a `Tx` waited for a lease while a clone of it kept `connection()`";
+                    return Err(self.fail(LockError::config(reason)));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
     pub(super) async fn prepare<'a>(
         &self,
         state: &'a mut State<DB>,
     ) -> Result<&'a mut DB::Connection, LockError> {
+        // The record's unique id is all the fence that a key's lock needs.
+        state.unfenced.retain(|lease| !running::is_lock_name(&lease.request.key));
+        self.refuse_to_wait_for_outer(&state.unfenced)?;
         let open = match &mut state.open {
             Some(open) => open,
             unopened => unopened.insert(self.store.begin().await?),
         };
+        self.as_enclosing.is_open.store(true, Relaxed);
+        if state.may_be_broken {
+            // sqlx rolls the whole transaction back if the start of a savepoint is dropped.
+            if !open.transaction.is_in_transaction() {
+                return Err(LockError::store("the transaction ended while its connection was lent"));
+            }
+            DB::run_raw(&mut open.transaction, DB::CHECK_INTACT).await?;
+            state.may_be_broken = false;
+        }
         // Every transaction takes rows in the same order, so none waits for another in a circle.
         state.unfenced.sort_unstable_by(|one, other| other.request.key.cmp(&one.request.key));
         while let Some(lease) = state.unfenced.last() {
+            state.may_be_broken = true;
             self.store.fence(&mut open.transaction, lease).await?;
+            state.may_be_broken = false;
             state.unfenced.pop();
         }
         Ok(&mut open.transaction)
+    }
+
+    fn refuse_to_wait_for_outer(&self, unfenced: &[Arc<Lease>]) -> Result<(), LockError> {
+        let Some(outer) = self.outer.as_ref().filter(|outer| outer.is_open.load(Relaxed)) else {
+            return Ok(());
+        };
+        let shares_a_fence = unfenced
+            .iter()
+            .any(|lease| lease.request.shape == Shape::Exclusive && outer.locks.has(&lease.request.key));
+        if DB::HAS_ONE_WRITER || shares_a_fence {
+            return Err(LockError::config(
+                "this transaction is inside another, and would wait for it to end",
+            ));
+        }
+        Ok(())
     }
 
     /// Keeps the server from taking the transaction of a slow handler for that of a frozen process.

@@ -15,8 +15,7 @@ use tokio::{
 use super::dialect::{Dialect, Statements, Value};
 use crate::{
     LockError, Locker,
-    backend::{Digest, Identity, Origin, Progress, Record, RecordId, RecordInfo, RecordState, Shape},
-    lock::Lease,
+    backend::{Digest, Identity, Origin, Progress, Record, RecordId, RecordInfo, RecordState},
 };
 
 pub(super) struct Store<DB: Dialect> {
@@ -30,7 +29,7 @@ pub(super) struct Store<DB: Dialect> {
 /// A transaction that has begun.
 pub(super) struct Open<DB: Dialect> {
     pub(super) transaction: Transaction<'static, DB>,
-    pub(super) turn: Option<OwnedMutexGuard<()>>,
+    pub(super) _turn: Option<OwnedMutexGuard<()>>,
 }
 
 /// A record, but for its reply.
@@ -39,13 +38,15 @@ pub(super) struct Keyed {
     pub(super) fingerprint: Digest,
     pub(super) origin: Origin,
     pub(super) retention: Duration,
+    /// An expired row may be in its way.
+    pub(super) may_replace: bool,
 }
 
 impl<DB: Dialect> Store<DB> {
     pub(super) async fn open(locker: &Locker, pool: Pool<DB>, create: bool) -> Result<Self, LockError> {
         let prepare = async {
             let mut connection = pool.acquire().await.map_err(no_connection)?;
-            DB::prepare(&mut connection, create, locker.settings().lease).await
+            DB::prepare_tables(&mut connection, create, locker.settings().lease).await
         };
         let statements = bounded(locker, &pool, prepare).await?;
         Ok(Self { locker: locker.clone(), pool, statements, writer: Arc::default() })
@@ -58,7 +59,7 @@ impl<DB: Dialect> Store<DB> {
         bounded(&self.locker, &self.pool, step)
     }
 
-    pub(super) async fn turn_to_write(&self) -> Result<Option<OwnedMutexGuard<()>>, LockError> {
+    async fn turn_to_write(&self) -> Result<Option<OwnedMutexGuard<()>>, LockError> {
         if !DB::HAS_ONE_WRITER {
             return Ok(None);
         }
@@ -70,10 +71,21 @@ impl<DB: Dialect> Store<DB> {
     pub(super) async fn begin(&self) -> Result<Open<DB>, LockError> {
         let turn = self.turn_to_write().await?;
         let transaction = self.pool.begin_with(self.statements.begin.clone()).await.map_err(no_connection)?;
-        Ok(Open { transaction, turn })
+        Ok(Open { transaction, _turn: turn })
     }
 
-    /// Runs one statement outside any caller's transaction.
+    /// Changes rows outside any caller's transaction, and says how many.
+    pub(super) async fn execute(&self, statement: &SqlStr, values: &[Value<'_>]) -> Result<u64, LockError> {
+        self.bounded(async {
+            let mut open = self.begin().await?;
+            let changed = DB::execute_bound(&mut open.transaction, statement, values).await?;
+            open.transaction.commit().await?;
+            Ok(changed)
+        })
+        .await
+    }
+
+    /// Reads outside any caller's transaction.
     pub(super) async fn query(
         &self,
         statement: &SqlStr,
@@ -82,10 +94,10 @@ impl<DB: Dialect> Store<DB> {
         self.bounded(async {
             let mut connection = self.pool.acquire().await.map_err(no_connection)?;
             if DB::has_session(&connection) {
-                return Ok(DB::query(&mut connection, statement, values).await?);
+                return Ok(DB::fetch_bound(&mut connection, statement, values).await?);
             }
             let mut transaction = connection.begin_with(self.statements.begin.clone()).await?;
-            let rows = DB::query(&mut transaction, statement, values).await?;
+            let rows = DB::fetch_bound(&mut transaction, statement, values).await?;
             transaction.commit().await?;
             Ok(rows)
         })
@@ -95,7 +107,7 @@ impl<DB: Dialect> Store<DB> {
     pub(super) async fn look_up(&self, id: &Digest) -> Result<Option<Record>, LockError> {
         let rows = self.query(&self.statements.look_up, &[Value::Bytes(id)]).await?;
         let Some(row) = rows.first() else { return Ok(None) };
-        let reply = RecordState::Done(Bytes::copy_from_slice(DB::bytes(row, 5)?));
+        let reply = RecordState::Done(Bytes::copy_from_slice(DB::bytes_at(row, 5)?));
         Ok(Some(Record::new(digest::<DB>(row, 4)?, reply, origin::<DB>(row)?)))
     }
 
@@ -111,7 +123,7 @@ impl<DB: Dialect> Store<DB> {
     pub(super) async fn insert(
         &self,
         connection: &mut DB::Connection,
-        Keyed { id, fingerprint, origin, retention }: &Keyed,
+        Keyed { id, fingerprint, origin, retention, may_replace }: &Keyed,
         reply: &[u8],
     ) -> Result<bool, LockError> {
         let runner = origin.runner.to_string();
@@ -125,40 +137,13 @@ impl<DB: Dialect> Store<DB> {
             Value::milliseconds(origin.started.duration_since(UNIX_EPOCH).unwrap_or_default()),
             Value::milliseconds(*retention),
         ];
-        Ok(!DB::query(connection, &self.statements.insert, &values).await?.is_empty())
-    }
-
-    /// Locks the lease's row until the transaction ends, and fails if a later holder has been there.
-    ///
-    /// A higher token that is older than this lease is no successor's: it comes from another store. The
-    /// margin of a lease covers the statement's time on its way, as the lock is checked again afterwards.
-    pub(super) async fn fence(
-        &self,
-        connection: &mut DB::Connection,
-        lease: &Lease,
-    ) -> Result<(), LockError> {
-        let request = &lease.request;
-        let lost = || LockError::Lost { key: request.key.clone() };
-        if lease.is_lost() {
-            return Err(lost());
+        if *may_replace {
+            DB::execute_bound(connection, &self.statements.expire, &values[..1]).await?;
         }
-        let values = [
-            Value::Bytes(request.key.as_bytes()),
-            Value::Integer(lease.token.cast_signed()),
-            Value::milliseconds(request.started.elapsed() + request.lease),
-        ];
-        let is_stale = if request.shape == Shape::Exclusive {
-            DB::query(connection, &self.statements.raise_fence, &values).await?.is_empty()
-        } else {
-            // Holders that share a lock come in any order, and must not wait for each other.
-            let rows = DB::query(connection, &self.statements.read_fence, &values).await?;
-            rows.first().map(|row| DB::integer(row, 0)).transpose()? == Some(1)
-        };
-        if is_stale {
-            metrics::counter!("dlock_stale_tokens_total").increment(1);
-            tracing::warn!(key = request.key, token = lease.token, "the database has seen a later token");
+        match DB::execute_bound(connection, &self.statements.insert, &values).await {
+            Err(sqlx::Error::Database(error)) if error.is_unique_violation() => Ok(false),
+            inserted => Ok(inserted? == 1),
         }
-        if is_stale || lease.is_lost() { Err(lost()) } else { Ok(()) }
     }
 }
 
@@ -185,12 +170,12 @@ fn no_connection(error: sqlx::Error) -> LockError {
 }
 
 fn digest<DB: Dialect>(row: &DB::Row, column: usize) -> Result<Digest, LockError> {
-    DB::bytes(row, column)?.try_into().map_err(|_| LockError::store("a row of dlock_records is corrupt"))
+    DB::bytes_at(row, column)?.try_into().map_err(|_| LockError::store("a row of dlock_records is corrupt"))
 }
 
 fn origin<DB: Dialect>(row: &DB::Row) -> sqlx::Result<Option<Origin>> {
-    let text = |column| DB::bytes(row, column).map(String::from_utf8_lossy);
+    let text = |column| DB::bytes_at(row, column).map(String::from_utf8_lossy);
     let (key, route, runner) = (text(0)?, text(1)?, Identity::parse(&text(2)?));
-    let started = UNIX_EPOCH + Duration::from_millis(DB::integer(row, 3)?.max(0).cast_unsigned());
+    let started = UNIX_EPOCH + Duration::from_millis(DB::integer_at(row, 3)?.max(0).cast_unsigned());
     Ok(runner.map(|runner| Origin::new(key, route, started, Arc::new(runner))))
 }

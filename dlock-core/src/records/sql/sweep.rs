@@ -22,13 +22,12 @@ pub(super) async fn keep_sweeping<DB: Dialect>(store: Weak<Store<DB>>, lease: Du
     }
 }
 
-pub(super) async fn sweep<DB: Dialect>(store: &Store<DB>) -> Result<usize, LockError> {
+pub(super) async fn sweep<DB: Dialect>(store: &Store<DB>) -> Result<u64, LockError> {
     let mut swept = 0;
     for statement in &store.statements.sweeps {
         loop {
-            let (turn, began) = (store.turn_to_write().await?, Instant::now());
-            let deleted = store.query(statement, &[]).await?.len();
-            drop(turn);
+            let began = Instant::now();
+            let deleted = store.execute(statement, &[]).await?;
             swept += deleted;
             if deleted < SWEEP_BATCH {
                 break;

@@ -22,7 +22,7 @@ use crate::{Held, LockError};
 /// until the transaction ends. Clones are the same transaction, and their statements take turns.
 ///
 /// Once a statement has failed, the transaction can only roll back. To go on after an error that you
-/// expect, use a savepoint on [`connection`](Self::connection). `fetch` reads all its rows at once.
+/// expect, use [`recoverable`](Self::recoverable). `fetch` reads all its rows at once.
 ///
 /// A failure of dlock's own, such as a stale token, comes as an [`sqlx::Error`] that `LockError::from`
 /// turns back into its [`LockError`].
@@ -30,32 +30,81 @@ pub struct Tx<DB: Dialect> {
     session: Arc<Session<DB>>,
     /// Lets the commit see work that is still going on. A copy in a request's extensions is none.
     user: Option<Arc<()>>,
+    is_recoverable: bool,
 }
 
 /// The connection of a [`Tx`], inside its transaction.
-pub struct TxConnection<'a, DB: Dialect>(MutexGuard<'a, State<DB>>);
+pub struct TxConnection<'a, DB: Dialect> {
+    session: &'a Session<DB>,
+    state: MutexGuard<'a, State<DB>>,
+}
 
 impl<DB: Dialect> Tx<DB> {
     pub(super) fn uncounted(session: &Arc<Session<DB>>) -> Self {
-        Self { session: session.clone(), user: None }
+        Self { session: session.clone(), user: None, is_recoverable: false }
     }
 
     pub(super) fn counted(session: &Arc<Session<DB>>) -> Self {
-        Self { session: session.clone(), user: Some(session.users.clone()) }
+        Self { user: Some(session.users.clone()), ..Self::uncounted(session) }
     }
 
-    /// Lends the connection, for savepoints, streams, `COPY`, and functions that take a connection.
+    /// The same transaction, where a statement that fails is undone alone and the rest goes on.
     ///
-    /// Give it back soon. Meanwhile clones wait, new locks are not fenced, and nothing tells PostgreSQL that
-    /// this process is alive, so it ends the transaction if it is idle for a lease.
-    pub async fn connection(&mut self) -> sqlx::Result<TxConnection<'_, DB>> {
-        self.session.enter(None).await.map(TxConnection).map_err(wrap)
+    /// Each statement has a savepoint, which costs two more round trips.
+    #[must_use]
+    pub fn recoverable(&self) -> Self {
+        Self { is_recoverable: true, ..self.clone() }
     }
 
-    /// Fences a lock that was taken elsewhere, such as in another task, and keeps it until the transaction
-    /// ends. Those that the transaction's own work takes need no such call.
+    /// Lends the connection, for streams, `COPY`, and functions that take a connection.
+    ///
+    /// Give it back soon. Meanwhile a new lock is refused, since it could not be fenced, and clones wait.
+    /// Nothing tells PostgreSQL that this process is alive, so it ends a transaction that is idle for a lease.
+    /// On SQLite this replaces the connection's commit hook.
+    pub async fn connection(&mut self) -> sqlx::Result<TxConnection<'_, DB>> {
+        let mut state = self.session.enter(None).await.map_err(wrap)?;
+        if state.commit_ban.is_none() {
+            let ban = Arc::default();
+            DB::ban_commits(state.connection(), Arc::downgrade(&ban)).await?;
+            state.commit_ban = Some(ban);
+        }
+        state.may_be_broken = true;
+        self.session.locks.set_lent(true);
+        Ok(TxConnection { session: &self.session, state })
+    }
+
+    /// Fences a lock that was taken before the work began, or in another task, and keeps it until the
+    /// transaction ends. Those that the transaction's own work takes need no such call.
     pub async fn fence(&mut self, lock: &Held) -> Result<(), LockError> {
         self.session.enter(Some(lock)).await.map(drop)
+    }
+
+    async fn before_statement(&self) -> sqlx::Result<MutexGuard<'_, State<DB>>> {
+        let mut state = self.session.enter(None).await.map_err(wrap)?;
+        state.may_be_broken = true;
+        if self.is_recoverable {
+            DB::run_raw(state.connection(), "SAVEPOINT dlock_statement").await?;
+        }
+        Ok(state)
+    }
+
+    async fn after_statement<T>(&self, state: &mut State<DB>, outcome: sqlx::Result<T>) -> sqlx::Result<T> {
+        let is_intact = match (self.is_recoverable, &outcome) {
+            (false, outcome) => outcome.is_ok(),
+            (true, Ok(_)) => {
+                DB::run_raw(state.connection(), "RELEASE dlock_statement").await.map(|()| true)?
+            }
+            (true, Err(_)) => {
+                DB::run_raw(state.connection(), "ROLLBACK TO dlock_statement; RELEASE dlock_statement")
+                    .await
+                    .is_ok()
+            }
+        };
+        state.may_be_broken = !is_intact;
+        if let (Err(error), false) = (&outcome, is_intact) {
+            self.session.fail(error.into());
+        }
+        outcome
     }
 }
 
@@ -63,13 +112,13 @@ fn wrap(error: LockError) -> sqlx::Error {
     io::Error::other(error).into()
 }
 
-/// Runs one call on the connection, and remembers if it fails.
 macro_rules! on_connection {
     ($tx:ident, |$connection:ident| $call:expr) => {
         Box::pin(async move {
-            let mut lent = TxConnection($tx.session.enter(None).await.map_err(wrap)?);
-            let $connection = &mut *lent;
-            $call.await.inspect_err(|error| drop($tx.session.fail(error.into())))
+            let mut state = $tx.before_statement().await?;
+            let $connection = state.connection();
+            let outcome = $call.await;
+            $tx.after_statement(&mut state, outcome).await
         })
     };
 }
@@ -140,7 +189,7 @@ impl<DB: Dialect, S: Sync> axum_core::extract::FromRequestParts<S> for Tx<DB> {
 
 impl<DB: Dialect> Clone for Tx<DB> {
     fn clone(&self) -> Self {
-        Self { session: self.session.clone(), user: self.user.clone() }
+        Self { session: self.session.clone(), user: self.user.clone(), ..*self }
     }
 }
 
@@ -154,13 +203,19 @@ impl<DB: Dialect> Deref for TxConnection<'_, DB> {
     type Target = DB::Connection;
 
     fn deref(&self) -> &DB::Connection {
-        &self.0.open.as_ref().expect("only an open transaction is lent").transaction
+        &self.state.open.as_ref().expect("only an open transaction is lent").transaction
     }
 }
 
 impl<DB: Dialect> DerefMut for TxConnection<'_, DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
-        &mut self.0.open.as_mut().expect("only an open transaction is lent").transaction
+        self.state.connection()
+    }
+}
+
+impl<DB: Dialect> Drop for TxConnection<'_, DB> {
+    fn drop(&mut self) {
+        self.session.locks.set_lent(false);
     }
 }
 

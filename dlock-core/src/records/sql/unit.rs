@@ -9,7 +9,7 @@ use super::{
     Tx,
     dialect::Dialect,
     session::Session,
-    store::{Keyed, Open, Store},
+    store::{Keyed, Store},
 };
 use crate::{
     Guard, LockError,
@@ -32,7 +32,6 @@ pub struct UnitOfWork<DB: Dialect> {
 impl<DB: Dialect> UnitOfWork<DB> {
     pub(super) fn new(store: &Arc<Store<DB>>, key: Option<(Keyed, Guard)>) -> Self {
         let (session, (key, key_lock)) = (Session::new(store), key.unzip());
-        // It is checked like the others, but the record's unique id is all the fence that it needs.
         if let Some(lock) = &key_lock {
             session.locks.keep(lock);
         }
@@ -61,7 +60,7 @@ impl<DB: Dialect> UnitOfWork<DB> {
 
     /// Runs `work`, and keeps the transaction alive meanwhile. The work is stopped if the key's lock is lost.
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> Result<T, LockError> {
-        let work = std::pin::pin!(self.session.locks.watch(work));
+        let work = std::pin::pin!(self.session.watch(work));
         let work = async {
             tokio::select! {
                 biased;
@@ -116,7 +115,6 @@ impl<DB: Dialect> UnitOfWork<DB> {
             return Ok(true);
         }
         let connection = session.prepare(&mut state).await?;
-        DB::check_intact(connection, self.key.is_some()).await?;
         if let Some(key) = &self.key
             && !session.store.insert(connection, key, reply).await?
         {
@@ -124,9 +122,9 @@ impl<DB: Dialect> UnitOfWork<DB> {
         }
         session.locks.check()?;
         session.fail(ended());
-        let Open { transaction, turn: _turn } = state.open.take().expect("it has been prepared");
+        let open = state.close().expect("it has been prepared");
         self.is_in_doubt = true;
-        let committed = transaction.commit().await;
+        let committed = open.transaction.commit().await;
         self.is_in_doubt = committed.as_ref().is_err_and(leaves_doubt);
         Ok(committed.map(|()| true)?)
     }
@@ -139,7 +137,7 @@ impl<DB: Dialect> UnitOfWork<DB> {
         self.session.fail(ended());
         // A rollback that takes longer goes on without a caller.
         _ = timeout(store.locker.settings().timeout, async {
-            let open = self.session.state.lock().await.open.take()?;
+            let open = self.session.state.lock().await.close()?;
             open.transaction.rollback().await.ok()
         })
         .await;
@@ -152,6 +150,9 @@ impl<DB: Dialect> UnitOfWork<DB> {
             (false, Some(_)) => "superseded",
             (false, None) => "rolled-back",
         });
+        if !self.is_in_doubt && record.is_none() {
+            self.session.locks.forget_holds();
+        }
         // No other commit of the key can follow that one.
         self.is_in_doubt &= record.is_none();
         if !self.is_in_doubt {
@@ -191,10 +192,15 @@ impl<DB: Dialect> Drop for UnitOfWork<DB> {
         self.session.fail(ended());
         // A `Tx` that lives on must not keep the transaction open.
         if let Ok(mut state) = self.session.state.try_lock() {
-            state.open = None;
+            state.close();
         }
-        // The next holder must not read before a commit that is still on its way.
-        self.session.locks.end().for_each(if self.is_in_doubt { Guard::run_out } else { drop });
+        if self.is_in_doubt {
+            // The next holder must not read before a commit that is still on its way.
+            self.session.locks.end().for_each(Guard::run_out);
+        } else {
+            self.session.locks.forget_holds();
+            self.session.locks.end().for_each(drop);
+        }
     }
 }
 
