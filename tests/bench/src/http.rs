@@ -69,7 +69,7 @@ async fn serve(redis: &Redis) -> SocketAddr {
 }
 
 /// Written by hand, so that the load takes little of the processors that it shares with the server.
-async fn load(address: SocketAddr, path: &'static str, body: &str, length: Duration) -> f64 {
+pub async fn load(address: SocketAddr, path: &'static str, body: &str, length: Duration) -> f64 {
     let kind = if body.is_empty() { "" } else { "content-type: application/json\r\n" };
     let rest = format!("{kind}content-length: {}\r\n\r\n{body}", body.len());
     let started = Instant::now();

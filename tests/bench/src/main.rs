@@ -1,6 +1,7 @@
 //! dlock against its peers, with default settings, in alternating rounds against one server.
 
 mod delay;
+mod exactly_once;
 mod hot_key;
 mod http;
 mod measure;
@@ -24,6 +25,7 @@ enum Benchmark {
     Distant,
     Zookeeper,
     Http,
+    ExactlyOnce,
     Waiters,
 }
 
@@ -72,6 +74,7 @@ async fn main() {
             }
             Benchmark::Zookeeper => throughput::zookeeper(report, rounds).await,
             Benchmark::Http => http::run(report, rounds, &redis).await,
+            Benchmark::ExactlyOnce => exactly_once::run(report, rounds, &redis).await,
             Benchmark::Waiters => scale::waiters(report, rounds, &redis).await,
         }
     }
