@@ -1,4 +1,4 @@
-"""Fails if a floor of dlock-core uses one above it. docs/architecture.md describes the floors."""
+"""Fails if a floor of dlock-core uses one above it. docs/contributing/architecture.md describes the floors."""
 
 import re
 import sys

@@ -6,11 +6,14 @@ tests/install.sh shellcheck=shellcheck lua-check=luacheck flake8=/usr/bin/flake8
   python3-typeshed=/usr/lib/python3/dist-packages/redis-stubs
 
 bench=(--manifest-path tests/bench/Cargo.toml)
+frameworks=(--manifest-path examples/frameworks/Cargo.toml)
 python3 tests/floors.py
 cargo fmt --all --check
 cargo fmt "${bench[@]}" --check
+cargo fmt "${frameworks[@]}" --check
 cargo clippy --workspace --all-features --all-targets -- -D warnings
 cargo clippy "${bench[@]}" --target-dir target --ignore-rust-version -- -D warnings
+cargo clippy "${frameworks[@]}" --target-dir target -- -D warnings
 for feature in "" redis deadpool-redis cluster sentinel postgres sqlite zookeeper tls macros http axum suite testing; do
   cargo clippy -p dlock-core --no-default-features --features "$feature" -- -D warnings
 done

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 tests/install.sh \
-  build-essential=cc git=git openssl=openssl bsdutils=script \
+  build-essential=cc git=git openssl=openssl curl=curl bsdutils=script \
   redis-server=redis-server redis-tools=redis-cli python3-redis=/usr/lib/python3/dist-packages/redis \
   default-jdk-headless=javac libslf4j-java=/usr/share/java/slf4j-nop.jar \
   libzookeeper-java=/usr/share/java/zookeeper.jar libcurator-recipes-java=/usr/share/java/curator-recipes.jar \
@@ -24,5 +24,5 @@ else
 fi
 
 if [ -z "${DLOCK_TEST_TAIR_MODULE:-}" ]; then
-  echo "NOTE: Tair was played by a stand-in${DLOCK_TEST_TAIR_URL:+ in the fault tests}; docs/testing.md says how to test the real one"
+  echo "NOTE: Tair was played by a stand-in${DLOCK_TEST_TAIR_URL:+ in the fault tests}; docs/contributing/testing.md says how to test the real one"
 fi

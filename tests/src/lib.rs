@@ -6,6 +6,7 @@
 pub mod certificates;
 pub mod checker;
 pub mod database;
+pub mod manual;
 pub mod postgres;
 pub mod process;
 pub mod proxy;
@@ -32,11 +33,3 @@ pub async fn eventually<F: Future<Output = bool>>(what: &str, mut condition: imp
 pub async fn soon<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("timed out until {what}"))
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/writing-a-strategy.md")]
-struct WritingAStrategy;

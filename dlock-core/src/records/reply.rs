@@ -1,4 +1,4 @@
-//! A reply as it is stored. docs/record-format.md gives the layout.
+//! A reply as it is stored. docs/contributing/record-format.md gives the layout.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! A long run of the fault checker. docs/testing.md describes it.
+//! A long run of the fault checker. docs/contributing/testing.md describes it.
 
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 

@@ -46,7 +46,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         // Added last, so it runs first: a forged event cannot use up a real one's id.
         .route_layer(map_request_with_state(blake3::hash(token.as_bytes()), verify));
 
-    let listener = TcpListener::bind("127.0.0.1:3001").await?;
+    let listener = TcpListener::bind(env::var("LISTEN").unwrap_or("127.0.0.1:3001".into())).await?;
     println!("listening on http://{}/webhook", listener.local_addr()?);
     axum::serve(listener, app).with_graceful_shutdown(async { _ = ctrl_c().await }).await?;
     locker.shutdown().await;

@@ -1,4 +1,4 @@
--- Idempotency records. docs/record-format.md has the format.
+-- Idempotency records. docs/contributing/record-format.md has the format.
 -- KEYS: each operation's record
 -- ARGV: one letter for each operation, then for each the claim's `R` value and a time to live in ms.
 --   An operation with a reply has the first 66 bytes of the `R` value, and then the `D` value.

@@ -1,4 +1,4 @@
-//! A record as a Redis string. docs/record-format.md gives the layout.
+//! A record as a Redis string. docs/contributing/record-format.md gives the layout.
 
 use std::{
     io::Write,

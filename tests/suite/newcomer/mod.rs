@@ -1,4 +1,7 @@
-//! Following the README: `cargo run`, and a crate outside the checkout.
+//! Following the README and the tutorial: `cargo run`, and crates outside the workspace.
+
+mod frameworks;
+mod tutorial;
 
 use std::{
     fs,
@@ -6,10 +9,10 @@ use std::{
     process::Command,
 };
 
-use dlock_tests::{process::free_port, redis::Redis, service::Service};
+use dlock_tests::{manual::blocks, process::free_port, redis::Redis, service::Service};
 use tempfile::TempDir;
 
-const README: &str = include_str!("../../README.md");
+const README: &str = include_str!("../../../README.md");
 
 fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
@@ -20,22 +23,21 @@ fn target() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("newcomer")
 }
 
+fn in_folder(program: &str, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(folder).env("CARGO_TARGET_DIR", target()).env("CHECKOUT", checkout());
+    command.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
+    command
+}
+
 fn shell(folder: &Path, script: &str) {
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-ec", script])
-        .current_dir(folder)
-        .env("CARGO_TARGET_DIR", target())
-        .env("CHECKOUT", checkout());
-    let output =
-        shell.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0").output().unwrap();
+    let output = in_folder("sh", folder).args(["-ec", script]).output().unwrap();
     assert!(output.status.success(), "{script}\n{}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// The README's first code block that holds `text`.
 fn block(text: &str) -> &'static str {
-    let mut blocks = README.split("```").skip(1).step_by(2);
-    blocks.find(|block| block.contains(text)).unwrap().split_once('\n').unwrap().1
+    blocks(README).find(|block| block.text.contains(text)).unwrap().text
 }
 
 /// Builds and tries the README's program, after `install` has added dlock to a new crate.
