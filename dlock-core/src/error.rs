@@ -112,28 +112,24 @@ impl LockError {
         }
     }
 
-    pub(crate) fn no_answer() -> Self {
+    /// The outage of a store that was silent until its time was up.
+    pub fn no_answer() -> Self {
         Self::unavailable("it did not answer in time")
     }
 
     /// For a running `Locker`, to which whatever keeps a server away is an outage.
-    #[cfg(any(feature = "postgres", feature = "redis"))]
-    pub(crate) fn into_outage(self) -> Self {
+    #[must_use]
+    pub fn into_outage(self) -> Self {
         if self.is_outage() { self } else { Self::unavailable(&self).caused_by(self) }
     }
 
-    #[cfg(not(all(
-        feature = "cluster",
-        feature = "postgres",
-        feature = "sentinel",
-        feature = "zookeeper",
-        feature = "tls"
-    )))]
+    #[allow(dead_code, reason = "no URL needs one when all are on")]
     pub(crate) fn needs_feature(feature: &str) -> Self {
         Self::config(format!("this URL needs the `{feature}` feature of dlock-core"))
     }
 
-    pub(crate) fn is_outage(&self) -> bool {
+    /// Whether this is [`Unavailable`](Self::Unavailable), so that trying again may help.
+    pub fn is_outage(&self) -> bool {
         matches!(self, Self::Unavailable { .. })
     }
 }

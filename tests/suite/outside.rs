@@ -4,11 +4,14 @@ use std::{error::Error, future::pending, io, sync::Arc, time::Duration};
 
 use dlock_core::{
     Builder, LockError, LockInfo, Locker,
-    backend::{Answer, Backend, Grant, Owner, Request},
+    backend::{Answer, Backend, Grant, MemoryBackend, Owner, Request},
 };
 use dlock_tests::{process::free_port, soon};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout},
+};
 
 /// Answers nothing but a release.
 #[derive(Default, Clone)]
@@ -68,4 +71,71 @@ async fn an_error_keeps_its_source_and_no_secret() {
     let chain = std::iter::successors(error.source(), |error| Error::source(*error));
     let words = String::from_iter(chain.map(|error| format!("{error} {error:?}")));
     assert!(words.contains("refused") && !words.contains("hunter2"), "{words}");
+}
+
+#[test]
+fn a_connector_gets_the_settings_and_its_tasks_outlive_the_first_runtime() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (ask, asked) = oneshot::channel();
+    let (tell, told) = oneshot::channel();
+    let builder = Builder::from_connector(async |mut options, settings| {
+        let seen = (options.text("region"), settings.lease);
+        tokio::spawn(async { asked.await.map(|()| tell.send(seen)) });
+        options.finish().map(|()| Box::new(MemoryBackend::default()) as _)
+    });
+    let lease = Duration::from_secs(3);
+    let _locker = runtime().block_on(builder.option("region", "north").lease(lease).connect()).unwrap();
+    ask.send(()).unwrap();
+    assert_eq!(runtime().block_on(soon("its task answers", told)), Ok((Some("north".into()), lease)));
+}
+
+/// Each lock takes a round trip of 20 ms, and each release none.
+#[derive(Default, Clone)]
+struct Distant(MemoryBackend);
+
+impl Backend for Distant {
+    fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
+        Box::pin(async {
+            sleep(Duration::from_millis(20)).await;
+            self.0.acquire(request).await
+        })
+    }
+
+    fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>> {
+        self.0.renew(request, lease)
+    }
+
+    fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
+        self.0.release(request)
+    }
+
+    fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {
+        self.0.inspect(key)
+    }
+
+    fn health(&self) -> Answer<'_, ()> {
+        self.0.health()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_most_keys_fit_the_default_wait_and_none_is_held_past_one_that_is_awaited() {
+    let store = Distant::default();
+    let (locker, near) = (Locker::from_backend(store.clone()), Locker::from_backend(store.0));
+    let keys = || (0..1024).map(|number| format!("{number:04}"));
+    let held = async || near.list("").limit(1000).await.unwrap().locks.len();
+    let in_the_way = near.lock("0700").await.unwrap();
+    let (all, ()) = tokio::join!(locker.lock_all(keys()), async {
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(held().await, 701);
+        drop(in_the_way);
+    });
+    let all = all.unwrap();
+    assert!(keys().all(|key| all.token_of(&key).is_some()));
+    all.release().await.unwrap();
+
+    for millis in (10..400).step_by(20) {
+        drop(timeout(Duration::from_millis(millis), locker.lock_all(keys())).await);
+        assert_eq!(held().await, 0, "cancelled at {millis} ms");
+    }
 }

@@ -32,13 +32,14 @@ pub use self::{
     records::{BARRED_FOR, ClaimRequest, Digest, Ending, Record, RecordState, RecordStore},
     request::{Request, Shape},
     retry::{Pauses, count_failure, retry},
+    settings::Settings,
     tls::Tls,
     url::{Address, Credentials, StoreUrl},
     wait::{Backoff, Contender, SILENCE, contend, poll, until},
 };
 pub(crate) use self::{
     records::DEFAULT_RETENTION,
-    settings::{LONGEST_KEEP, Settings, within},
+    settings::{LONGEST_KEEP, within},
 };
 use crate::LockError;
 

@@ -34,7 +34,7 @@ impl Record {
     }
 }
 
-/// How far the first request with a key got.
+/// How far the first request with a key got. A store must handle every state, so this is exhaustive.
 #[derive(Clone, PartialEq, Eq)]
 pub enum RecordState {
     /// Its runner is alive.
@@ -91,7 +91,7 @@ impl ClaimRequest {
     }
 }
 
-/// How a claim ends.
+/// How a claim ends. A store must handle every ending, so this is exhaustive.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Ending {
     /// Store this reply.

@@ -12,11 +12,16 @@ pub(crate) const LONGEST_KEEP: Duration = Duration::from_secs(366 * 24 * 3600);
 const MILLISECOND: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);
 
+/// What a store is told of its `Locker` when it connects.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Settings {
-    pub(crate) lease: Duration,
-    pub(crate) wait: Duration,
-    pub(crate) timeout: Duration,
+#[non_exhaustive]
+pub struct Settings {
+    /// How long a lock outlives a crashed holder.
+    pub lease: Duration,
+    /// How long a call waits for a holder, unless it says otherwise.
+    pub wait: Duration,
+    /// How long one operation may take, retries included.
+    pub timeout: Duration,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) max_waiters: usize,
     pub(crate) max_detached: usize,

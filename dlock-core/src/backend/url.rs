@@ -17,6 +17,7 @@ fn invalid(reason: impl fmt::Display) -> LockError {
 
 /// `scheme://[user[:password]@]host[:port][,host[:port]...][/path][?name=value&...]`
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct StoreUrl {
     /// In lower case.
     pub scheme: String,
@@ -31,6 +32,7 @@ pub struct StoreUrl {
 
 /// The user and password of a URL.
 #[derive(Clone, Default)]
+#[non_exhaustive]
 pub struct Credentials {
     /// `None` if it is empty.
     pub username: Option<String>,
@@ -71,7 +73,7 @@ impl StoreUrl {
         let (scheme, rest) = url
             .split_once("://")
             .filter(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+'))
-            .ok_or_else(|| invalid("it must start with a scheme, such as `redis://`"))?;
+            .ok_or_else(|| invalid("it must start with a scheme and `://`"))?;
         let (userinfo, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         if userinfo.contains(['/', '?', '#']) || rest.contains('#') {
             return Err(invalid(

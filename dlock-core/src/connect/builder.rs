@@ -10,12 +10,10 @@ use crate::{
     runtime::{OwnRuntime, context::Carriers},
 };
 
+type Connecting = BoxFuture<'static, Result<Box<dyn Backend>, LockError>>;
+
 enum Source {
-    Url(String),
-    #[cfg(feature = "deadpool-redis")]
-    Pool(deadpool_redis::Pool),
-    #[cfg(feature = "postgres")]
-    Postgres(crate::stores::postgres::Target),
+    Connector(Box<dyn FnOnce(Options, Settings) -> Connecting + Send + Sync>),
     Backend(Box<dyn Backend>),
 }
 
@@ -62,27 +60,19 @@ impl Builder {
     }
 
     pub(super) fn from_url(url: String) -> Self {
-        Self::new(Source::Url(url))
+        Self::from_connector(async move |options, settings| {
+            schemes::connect(StoreUrl::parse(&url, options)?, &settings).await
+        })
     }
 
-    /// Like [`Locker::from_pool`], with other settings.
-    #[cfg(feature = "deadpool-redis")]
-    pub fn from_pool(pool: deadpool_redis::Pool) -> Self {
-        Self::new(Source::Pool(pool))
-    }
-
-    /// Uses the PostgreSQL behind an application's own pool.
-    ///
-    /// The `Locker` opens up to four connections of its own with the pool's options, and never waits for the pool.
-    #[cfg(feature = "postgres")]
-    pub fn from_pg_pool(pool: sqlx::PgPool) -> Self {
-        Self::new(Source::Postgres(crate::stores::postgres::Target::Pool(pool)))
-    }
-
-    /// Uses the PostgreSQL that these options lead to.
-    #[cfg(feature = "postgres")]
-    pub fn from_pg_options(options: sqlx::postgres::PgConnectOptions) -> Self {
-        Self::new(Source::Postgres(crate::stores::postgres::Target::Hosts(vec![options])))
+    /// Connects a store of your own as the built-in ones are: `connect` runs on the `Locker`'s own runtime,
+    /// so the tasks and connections that it makes outlive any caller's. It gets the builder's
+    /// [options](Self::option), and should [`finish`](Options::finish) them.
+    pub fn from_connector<F>(connect: impl FnOnce(Options, Settings) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Box<dyn Backend>, LockError>> + Send + 'static,
+    {
+        Self::new(Source::Connector(Box::new(|options, settings| Box::pin(connect(options, settings)))))
     }
 
     /// Like [`Locker::from_backend`], with other settings.
@@ -197,20 +187,7 @@ impl Builder {
         options.extend(self.options)?;
         let (settings, own) = (self.settings, OwnRuntime::default());
         let backend = match self.source {
-            Source::Url(url) => {
-                let url = StoreUrl::parse(&url, options)?;
-                own.run(async move { schemes::connect(url, &settings).await }).await?
-            }
-            #[cfg(feature = "deadpool-redis")]
-            Source::Pool(pool) => {
-                own.run(async move { crate::stores::redis::connect_pool(pool, options, &settings).await })
-                    .await?
-            }
-            #[cfg(feature = "postgres")]
-            Source::Postgres(target) => {
-                own.run(async move { crate::stores::postgres::connect_to(target, options, &settings).await })
-                    .await?
-            }
+            Source::Connector(connect) => own.run(async move { connect(options, settings).await }).await?,
             Source::Backend(backend) => options.finish().map(|()| backend)?,
         };
         Ok(Locker::new(backend, settings, identity, own, self.carriers))

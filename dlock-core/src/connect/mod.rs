@@ -1,6 +1,7 @@
 //! From a URL or a pool to a `Locker` on a store.
 
 mod builder;
+mod pools;
 mod schemes;
 
 pub use builder::Builder;

@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -16,6 +16,8 @@ use crate::{
 const GRACE: Duration = Duration::from_millis(100);
 
 pub(crate) const MAX_KEYS: usize = 1024;
+/// How many keys of `lock_all` are taken in turn before it tries as many again at once.
+const ONE_BY_ONE: usize = 8;
 const MAX_PERMITS: u32 = 1_000_000;
 
 /// A request for a lock. Await it to get the [`Guard`].
@@ -156,8 +158,18 @@ impl Acquire {
         keys.sort_unstable();
         keys.dedup_by(|later, earlier| later.0 == earlier.0);
         let mut taken = Taken(Vec::with_capacity(keys.len()));
-        for (key, position) in keys {
-            taken.0.push((position, self.take(key, identity, started, None).await?));
+        let mut free_in_a_row = 0;
+        while let Some((key, position)) = keys.get(taken.0.len()) {
+            taken.0.push((*position, self.take(key.clone(), identity, started, None).await?));
+            free_in_a_row += 1;
+            if free_in_a_row >= ONE_BY_ONE {
+                let (before, rest) = (taken.0.len(), &keys[taken.0.len()..]);
+                let run = &rest[..rest.len().min(free_in_a_row)];
+                let in_time = self.wait.map(|wait| started + wait.max(self.locker.settings().timeout));
+                until(in_time, self.try_together(run, identity, &mut taken)).await;
+                free_in_a_row =
+                    if taken.0.len() == before + run.len() { free_in_a_row + run.len() } else { 0 };
+            }
         }
         // The wait for later keys must not use up the time of the first.
         if let Some(longest) = self.max_hold {
@@ -165,6 +177,18 @@ impl Acquire {
         }
         taken.0.sort_unstable_by_key(|(position, _)| *position);
         Ok(Guard::new(taken.0.drain(..).map(|(_, lease)| lease).collect()))
+    }
+
+    /// Tries all of `keys` in one round trip, and keeps those before the first that is not granted.
+    /// Nothing waits here, so the order of waiting still holds.
+    async fn try_together(&self, keys: &[(String, usize)], identity: &Arc<Identity>, taken: &mut Taken) {
+        let once = &Self::new(&self.locker, Vec::new(), self.shape).wait(Duration::ZERO);
+        let attempts = keys.iter().cloned().map(|(key, position)| async move {
+            Some(Taken(vec![(position, once.take(key, identity, Instant::now(), None).await.ok()?)]))
+        });
+        for mut granted in join_all(attempts).await.into_iter().map_while(|granted| granted) {
+            taken.0.append(&mut granted.0);
+        }
     }
 
     async fn take(

@@ -14,6 +14,7 @@ const STATUS_ONLY: u8 = 1;
 /// The reply in a record that is done.
 pub enum StoredReply {
     /// All that a retry gets.
+    #[non_exhaustive]
     Whole {
         /// The first reply's status.
         status: StatusCode,

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use crate::{
     measure::{Rounds, counter, median, quantile},
     report::Report,
-    throughput::client,
+    throughput::clients,
 };
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -28,11 +28,12 @@ struct Turn {
 }
 
 impl Contestant {
-    async fn connect(is_ours: bool, url: &str) -> Self {
-        if is_ours {
+    /// 0 is dlock, and 1 and 2 are rslock with each of its clients.
+    async fn connect(side: usize, url: &str) -> Self {
+        if side == 0 {
             return Self::Dlock(Locker::connect(url).await.unwrap());
         }
-        let mut manager = LockManager::from_clients(vec![client(url)]);
+        let mut manager = LockManager::from_clients(vec![clients(url)[side - 1].clone()]);
         manager.set_retry(1000, Duration::from_millis(200));
         Self::Rslock(manager)
     }
@@ -100,10 +101,12 @@ pub async fn run(
     url: &str,
     note: &str,
 ) -> [(&'static str, Vec<f64>); 2] {
-    let connect = |is_ours| join_all((0..4).map(move |_| Contestant::connect(is_ours, url)));
-    let clients = [connect(true).await, connect(false).await];
-    let [ours, theirs] =
-        rounds.alternate(async |side| contend(&clients[side], redis, rounds.length * 2).await).await;
+    let connect = |side| join_all((0..4).map(move |_| Contestant::connect(side, url)));
+    let sides = [connect(0).await, connect(1).await, connect(2).await];
+    let [ours, plain, eager] =
+        rounds.alternate(async |side| contend(&sides[side], redis, rounds.length * 2).await).await;
+    let busy = |outcomes: &[Outcome]| median(outcomes.iter().map(|outcome| outcome.busy));
+    let theirs = if busy(&plain) > busy(&eager) { plain } else { eager };
     let mut add = |measure, pick: fn(&Outcome) -> f64| {
         let [ours, theirs] = [&ours, &theirs].map(|outcomes| median(outcomes.iter().map(pick)));
         report.add(&format!("One key, 64 tasks{note}"), measure, ours, Some(("rslock", theirs)));

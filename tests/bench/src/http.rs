@@ -20,10 +20,11 @@ use tokio::{
 use crate::{
     measure::{Rounds, counter, median, new_key},
     report::Report,
-    throughput::client,
+    throughput::clients,
 };
 
-const ROUTES: [&str; 6] = ["/bare", "/dlock", "/idempotent", "/layer", "/duplicates", "/macro"];
+const ROUTES: [&str; 7] =
+    ["/bare", "/dlock", "/idempotent", "/idempotent-nodelay", "/layer", "/duplicates", "/macro"];
 
 /// 1,024 bytes. Its members are not sorted, as most clients' are not, so it has to be rewritten to be compared.
 fn order() -> String {
@@ -51,11 +52,12 @@ async fn locked(key: String) -> impl IntoResponse {}
 async fn serve(redis: &Redis) -> SocketAddr {
     let locker = Locker::connect(redis.url()).await.unwrap();
     Locker::set_default(locker.clone()).unwrap();
-    let store = ValkeyStore::with_client(client(&redis.url())).try_build().await.unwrap();
+    let [plain, eager] = clients(&redis.url()).map(|client| ValkeyStore::with_client(client).try_build());
     let guarded = [
         post(empty),
         post(empty).layer(IdempotencyLayer::new(&locker, Scope::everyone()).unwrap()),
-        post(empty).layer(idempotent::middleware::IdempotencyLayer::new(store)),
+        post(empty).layer(idempotent::middleware::IdempotencyLayer::new(plain.await.unwrap())),
+        post(empty).layer(idempotent::middleware::IdempotencyLayer::new(eager.await.unwrap())),
         post(empty).layer(LockLayer::new(&locker, Key::header("idempotency-key"))),
         post(empty).layer(LockLayer::duplicates(&locker, Scope::header("idempotency-key"))),
         post(through_macro),
@@ -122,11 +124,11 @@ async fn compare(
         (rate, bytes)
     };
     let results: [_; ROUTES.len()] = rounds.alternate(measure).await;
-    let [bare, ours, theirs, layer, duplicates, attribute] =
+    let [bare, ours, plain, eager, layer, duplicates, attribute] =
         results.each_ref().map(|runs| median(runs.iter().map(|run| run.0)));
     let [our_bytes, their_bytes] = [1, 2].map(|route| median(results[route].iter().map(|run| run.1)));
     let work = format!("{name}, `IdempotencyLayer`");
-    report.add(&work, "requests/s", ours, Some(("idempotent", theirs)));
+    report.add(&work, "requests/s", ours, Some(("idempotent", plain.max(eager))));
     report.add(&work, "Redis bytes per record", our_bytes, Some(("idempotent", their_bytes)));
     for (work, rate) in [
         ("`IdempotencyLayer`", ours),

@@ -60,24 +60,29 @@ async fn bare(mut connection: MultiplexedConnection) -> MultiplexedConnection {
     connection
 }
 
-/// The peers get `TCP_NODELAY` too, so that they are measured at their best.
-pub fn client(url: &str) -> redis::Client {
-    let info = url.into_connection_info().unwrap().set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    redis::Client::open(info).unwrap()
+/// A peer's client as it ships, and with `TCP_NODELAY`. Either can be the faster, so both are measured.
+pub fn clients(url: &str) -> [redis::Client; 2] {
+    let plain = url.into_connection_info().unwrap();
+    let eager = plain.clone().set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    [plain, eager].map(|info| redis::Client::open(info).unwrap())
 }
 
 pub async fn redis(report: &mut Report, rounds: Rounds, url: &str, tasks: usize, note: &str) {
     let rounds = rounds.finer();
-    let (locker, manager) =
-        (Locker::connect(url).await.unwrap(), LockManager::from_clients(vec![client(url)]));
+    let locker = Locker::connect(url).await.unwrap();
+    let managers = clients(url).map(|client| LockManager::from_clients(vec![client]));
     let config = AsyncConnectionConfig::new().set_response_timeout(None);
-    let connection = client(url).get_multiplexed_async_connection_with_config(&config).await.unwrap();
+    let connect = async |client: redis::Client| {
+        client.get_multiplexed_async_connection_with_config(&config).await.unwrap()
+    };
+    let connections = join_all(clients(url).map(connect)).await;
     let run = async |contestant| match contestant {
         0 => rate(tasks, rounds.length, &locker, dlock).await,
-        1 => rate(tasks, rounds.length, &manager, rslock).await,
-        _ => rate(tasks, rounds.length, &connection, bare).await,
+        1 | 2 => rate(tasks, rounds.length, &managers[contestant - 1], rslock).await,
+        _ => rate(tasks, rounds.length, &connections[contestant - 3], bare).await,
     };
-    let [ours, theirs, floor] = rounds.alternate(run).await.map(median);
+    let rates: [_; 5] = rounds.alternate(run).await.map(median);
+    let (ours, theirs, floor) = (rates[0], rates[1].max(rates[2]), rates[3].max(rates[4]));
     let work = format!("{tasks} {}, new keys{note}", if tasks == 1 { "task" } else { "tasks" });
     report.add(&work, "cycles/s", ours, Some(("rslock", theirs)));
     report.add(&work, "cycles/s", ours, Some(("bare `SET NX` + `DEL`", floor)));

@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Lock {
-    holders: HashMap<Owner, Holding>,
+    holders: HashMap<Owner, Tenure>,
     expiries: BTreeSet<(Instant, Owner)>,
     /// The holders' shape, while there are any.
     shape: Option<Shape>,
@@ -30,7 +30,7 @@ struct Place {
     expires: Instant,
 }
 
-struct Holding {
+struct Tenure {
     request: Arc<Request>,
     since: Instant,
     expires: Instant,
@@ -74,7 +74,7 @@ impl Lock {
             self.leave(owner);
             let since = Instant::now();
             let expires = since + request.lease;
-            self.holders.insert(owner, Holding { request: request.clone(), since, expires, revoked: false });
+            self.holders.insert(owner, Tenure { request: request.clone(), since, expires, revoked: false });
             self.expiries.insert((expires, owner));
             self.shape = Some(request.shape);
             return Ok(true);
@@ -107,7 +107,7 @@ impl Lock {
         self.change_expiry(owner, |holding| holding.expires.max(Instant::now() + lease));
     }
 
-    fn change_expiry(&mut self, owner: Owner, change: impl FnOnce(&Holding) -> Instant) {
+    fn change_expiry(&mut self, owner: Owner, change: impl FnOnce(&Tenure) -> Instant) {
         let Some(holding) = self.holders.get_mut(&owner) else { return };
         self.expiries.remove(&(holding.expires, owner));
         holding.expires = change(holding);
