@@ -112,6 +112,10 @@ impl LockError {
         }
     }
 
+    pub(crate) fn task_failed(error: tokio::task::JoinError) -> Self {
+        Self::unavailable(&error).caused_by(error)
+    }
+
     /// The outage of a store that was silent until its time was up.
     pub fn no_answer() -> Self {
         Self::unavailable("it did not answer in time")

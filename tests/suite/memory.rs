@@ -108,7 +108,9 @@ async fn waiters_are_bounded() {
     let mut waiters = [(); 2].map(|()| locker.lock("a").wait_forever().into_future());
     assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
     assert!(matches!(locker.lock("b").await, Err(LockError::Overloaded(_))));
+    assert!(matches!(locker.health().await, Err(LockError::Overloaded(_))));
     drop(waiters);
+    assert_eq!(locker.health().await, Ok(()));
     drop(locker.lock("b").await.unwrap());
 }
 

@@ -101,6 +101,8 @@ struct State<B: Batches> {
     /// How many operations have ever been queued.
     submitted: u64,
     in_flight: usize,
+    /// It takes none of the places in flight, since its caller may stop polling it.
+    has_inline: bool,
     closed: bool,
 }
 
@@ -128,7 +130,13 @@ impl<B: Batches> Queue<B> {
             Grouping::InTurn => (MAX_BATCH, 1),
             Grouping::Apart => (1, usize::MAX),
         };
-        let state = Mutex::new(State { queue: VecDeque::new(), submitted: 0, in_flight: 0, closed: false });
+        let state = Mutex::new(State {
+            queue: VecDeque::new(),
+            submitted: 0,
+            in_flight: 0,
+            has_inline: false,
+            closed: false,
+        });
         let shared = Arc::new(Shared { batches, max_batch, max_in_flight, state, work: Notify::new() });
         tokio::spawn(shared.clone().run());
         Self(shared)
@@ -143,7 +151,8 @@ impl<B: Batches> Queue<B> {
         let mut state = self.0.state.lock();
         state.queue.push_back(Queued { operation, places, reply });
         state.submitted += 1;
-        let (is_alone, number) = (state.queue.len() == 1 && state.in_flight == 0, state.submitted);
+        let (is_alone, number) =
+            (state.queue.len() == 1 && state.in_flight == 0 && !state.has_inline, state.submitted);
         // The task takes all that is queued, so only the first of a crowd need wake it.
         let wakes = !is_alone && state.queue.len() <= 2 && state.in_flight < self.0.max_in_flight;
         drop(state);
@@ -182,7 +191,7 @@ impl<B: Batches> Inline<B> {
             if state.submitted != self.number || state.queue.len() != 1 {
                 return;
             }
-            state.in_flight += 1;
+            state.has_inline = true;
             state.queue.drain(..).collect()
         };
         self.is_in_flight = true;
@@ -193,7 +202,7 @@ impl<B: Batches> Inline<B> {
 impl<B: Batches> Drop for Inline<B> {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
-        state.in_flight -= usize::from(self.is_in_flight);
+        state.has_inline &= !self.is_in_flight;
         if !state.queue.is_empty() {
             self.shared.work.notify_one();
         }

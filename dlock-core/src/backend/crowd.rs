@@ -1,6 +1,13 @@
 //! A bound on the waiters that one key brings to the store.
 
-use std::{collections::HashMap, fmt, future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fmt,
+    future::pending,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::future::{FusedFuture, FutureExt};
 use parking_lot::Mutex;
@@ -23,6 +30,8 @@ const TOO_LATE: Duration = Duration::from_millis(50);
 ///
 /// Only the first 64 waiters for a key reach the store. The rest wait in the process, in the order they
 /// came, and go by what those ahead were told. A request that does not wait is never held up.
+///
+/// Core does not release a request that was never let through, so it must leave nothing outside its contender.
 #[derive(Default)]
 pub struct Crowds(Mutex<HashMap<String, (Arc<Crowd>, usize)>>);
 
@@ -82,6 +91,7 @@ impl Crowds {
         if !request.waits() {
             return contend(request, contender).await;
         }
+        request.is_held_back.store(true, Relaxed);
         let membership = self.join(&request.key);
         let crowd = &*membership.crowd;
         let mut place = None;
@@ -154,6 +164,7 @@ impl<C: Contender, E: FusedFuture<Output = ()> + Send + Unpin> Contender for Mem
                 Ok(news) = news.wait_for(|news| news.latest.is_some()) => return news.outage(Instant::now()).map_or(Ok(None), Err),
             }
         }
+        self.request.is_held_back.store(false, Relaxed);
         let attempt = Attempt::begin(&self.crowd.news);
         let outcome = self.contender.attempt().await;
         let latest = match &outcome {

@@ -5,6 +5,7 @@ mod crowd;
 mod identity;
 mod info;
 mod options;
+mod payload;
 mod per_runtime;
 mod record_info;
 mod records;
@@ -27,6 +28,7 @@ pub use self::{
     identity::{Identity, Owner},
     info::{Holder, LockInfo, Page, ServerInfo},
     options::Options,
+    payload::{LARGE_REPLY, TRANSFER_TIME, Window},
     per_runtime::PerRuntime,
     record_info::{Origin, Progress, RecordId, RecordInfo, RecordPage},
     records::{BARRED_FOR, ClaimRequest, Digest, Ending, Record, RecordState, RecordStore},
@@ -103,8 +105,9 @@ pub trait Backend: Send + Sync + 'static {
     /// [lost it](Self::data_losses). It is not held back by a pause, and draws no token.
     ///
     /// Answers whether the request has the lock: not if it is revoked, or another has taken it.
-    fn restore<'a>(&'a self, _request: &'a Arc<Request>, _lease: Duration) -> Answer<'a, bool> {
-        Box::pin(async { Ok(false) })
+    /// By default it is kept if it is still there.
+    fn restore<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, bool> {
+        Box::pin(async move { Ok(self.keep(request, lease).await?.is_some()) })
     }
 
     /// Leaves a kept lock to run out in the store, if that needs no release, and says whether it does.

@@ -102,6 +102,13 @@ pub enum Ending {
     Unknown,
 }
 
+impl Ending {
+    /// The length of the reply, or zero without one.
+    pub fn reply_bytes(&self) -> usize {
+        if let Self::Done(reply) = self { reply.len() } else { 0 }
+    }
+}
+
 impl std::fmt::Debug for Ending {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {

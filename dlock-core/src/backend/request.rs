@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -37,6 +40,8 @@ pub struct Request {
     pub deadline: Option<Instant>,
     /// How long one operation on the store may take, retries included.
     pub timeout: Duration,
+    /// Set while it waits in the process, and so has nothing in the store to release.
+    pub(crate) is_held_back: AtomicBool,
 }
 
 impl Request {
@@ -53,6 +58,7 @@ impl Request {
             started,
             deadline: Some(started + wait),
             timeout,
+            is_held_back: false.into(),
         }
     }
 

@@ -25,6 +25,7 @@ pub struct Settings {
     pub(crate) max_hold: Option<Duration>,
     pub(crate) max_waiters: usize,
     pub(crate) max_detached: usize,
+    pub(crate) max_pending_bytes: usize,
     pub(crate) write_back_bytes: usize,
     pub(crate) kept_lock_bytes: usize,
 }
@@ -38,6 +39,7 @@ impl Default for Settings {
             max_hold: None,
             max_waiters: 100_000,
             max_detached: 10_000,
+            max_pending_bytes: 64 << 20,
             write_back_bytes: 64 << 20,
             kept_lock_bytes: 32 << 20,
         }
@@ -52,8 +54,10 @@ impl Settings {
         if let Some(longest) = self.max_hold {
             within("`max_hold`", longest, MILLISECOND..=LONGEST_KEEP)?;
         }
-        if self.max_waiters == 0 || self.max_detached == 0 {
-            return Err(LockError::config("`max_waiters` and `max_detached` must not be zero"));
+        if self.max_waiters == 0 || self.max_detached == 0 || self.max_pending_bytes == 0 {
+            return Err(LockError::config(
+                "`max_waiters`, `max_detached` and `max_pending_bytes` must not be zero",
+            ));
         }
         Ok(())
     }

@@ -1,7 +1,10 @@
 use std::{fmt, time::Duration};
 
 use futures_util::future::BoxFuture;
-use tokio::task::LocalKey;
+use tokio::{
+    task::LocalKey,
+    time::{Instant, timeout_at},
+};
 
 use super::schemes;
 use crate::{
@@ -116,6 +119,13 @@ impl Builder {
         self
     }
 
+    /// How many bytes of replies may wait for the store before new idempotency keys are refused. 64 MiB by
+    /// default.
+    pub fn max_pending_bytes(mut self, most: usize) -> Self {
+        self.settings.max_pending_bytes = most;
+        self
+    }
+
     /// The memory in which recent idempotency records are kept, to be written back if the store loses
     /// them. 64 MiB by default.
     pub fn write_back_bytes(mut self, bytes: usize) -> Self {
@@ -185,11 +195,17 @@ impl Builder {
         let identity = Identity::of_this_process().labelled(self.label)?;
         let mut options = Options::default();
         options.extend(self.options)?;
-        let (settings, own) = (self.settings, OwnRuntime::default());
+        let (settings, own, started) = (self.settings, OwnRuntime::default(), Instant::now());
         let backend = match self.source {
             Source::Connector(connect) => own.run(async move { connect(options, settings).await }).await?,
-            Source::Backend(backend) => options.finish().map(|()| backend)?,
+            Source::Backend(backend) => {
+                return options
+                    .finish()
+                    .map(|()| Locker::new(backend, settings, identity, own, self.carriers));
+            }
         };
+        // Opens the connections of this runtime, so that its first call does not have to.
+        _ = timeout_at(started + settings.timeout, backend.health()).await;
         Ok(Locker::new(backend, settings, identity, own, self.carriers))
     }
 }

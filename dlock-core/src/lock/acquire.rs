@@ -224,6 +224,7 @@ impl Acquire {
             started,
             deadline: earliest(self.wait.map(|wait| started + wait), stop_waiting),
             timeout: settings.timeout,
+            is_held_back: false.into(),
         });
         // Declared first, so dropped last: the attempt is withdrawn before its release is sent.
         let mut cleanup = Cleanup::new(&self.locker, &request);

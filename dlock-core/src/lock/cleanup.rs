@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use tokio::runtime::Handle;
 
@@ -37,7 +37,9 @@ impl Cleanup {
 
 impl Drop for Cleanup {
     fn drop(&mut self) {
-        let Some(request) = self.request.take() else { return };
+        let Some(request) = self.request.take().filter(|request| !request.is_held_back.load(Relaxed)) else {
+            return;
+        };
         let locker = self.locker.clone();
         let runtime = Handle::try_current().unwrap_or_else(|_| self.runtime.clone());
         let first = {

@@ -13,7 +13,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::{Locker, cleanup::Cleanup, retained::Guards, write_back::WriteBack};
 use crate::{
     LockError,
-    backend::{Answer, Backend, Grant, Request, count_failure, until},
+    backend::{Grant, Request, count_failure, until},
     runtime::{
         renewal::{Renewable, retry_pause},
         telemetry,
@@ -266,9 +266,10 @@ impl Lease {
         }
     }
 
-    async fn renew(&self, extend: Extend, lease: Duration, by: Instant) -> Option<Instant> {
-        let sent = Instant::now();
-        let renewal = extend(self.locker.backend(), &self.request, lease);
+    async fn renew(&self, lease: Duration, by: Instant, is_keep: bool) -> Option<Instant> {
+        let (sent, store) = (Instant::now(), self.locker.backend());
+        let renewal =
+            if is_keep { store.keep(&self.request, lease) } else { store.renew(&self.request, lease) };
         let answer = timeout_at(by.min(sent + self.request.timeout), renewal).await;
         let mut state = self.state.lock();
         // A late answer does not bring back a lock that the holder may have seen lapse.
@@ -281,7 +282,7 @@ impl Lease {
                 }
                 (state.renewed, state.kept_until) = (sent, sent + trusted(kept));
                 if let Phase::Lingering { until, unconfirmed } = &mut state.phase
-                    && sent + lease >= *until
+                    && sent + if is_keep { lease } else { kept } >= *until
                 {
                     // One try is enough: a store that cannot keep the lock alone must not hold up `shutdown`.
                     *unconfirmed = None;
@@ -354,8 +355,6 @@ impl Lease {
     }
 }
 
-type Extend = for<'a> fn(&'a dyn Backend, &'a Arc<Request>, Duration) -> Answer<'a, Option<Duration>>;
-
 enum Step {
     Renew { lease: Duration, by: Instant },
     Restore(Instant),
@@ -369,8 +368,8 @@ impl Renewable for Lease {
         Box::pin(async move {
             match self.next_step() {
                 Step::Restore(until) => self.restore(until).await,
-                Step::Renew { lease, by } => self.renew(Backend::renew, lease, by).await,
-                Step::Keep { time, by } => self.renew(Backend::keep, time, by).await,
+                Step::Renew { lease, by } => self.renew(lease, by, false).await,
+                Step::Keep { time, by } => self.renew(time, by, true).await,
                 Step::Sleep(until) => Some(until),
                 Step::Release => {
                     self.release_now();

@@ -67,8 +67,10 @@ impl Locker {
         }
     }
 
-    /// Succeeds if the store answers and would grant a lock. Made for a readiness probe.
+    /// Succeeds if the store answers and would grant a lock, and no limit refuses new work. Made for a
+    /// readiness probe.
     pub async fn health(&self) -> Result<(), LockError> {
+        self.workload().health()?;
         self.ask("health", || self.backend().health()).await
     }
 

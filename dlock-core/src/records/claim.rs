@@ -1,10 +1,13 @@
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use tokio::time::{sleep, timeout};
+use tokio::{task::JoinHandle, time::timeout};
 
 use super::{Ending, RecordId, run::Run};
-use crate::{backend::BARRED_FOR, lock::time_limit::limited, runtime::renewal::retry_pause};
+use crate::{
+    backend::{BARRED_FOR, LARGE_REPLY},
+    lock::time_limit::limited,
+};
 
 /// How long an ending that the store has not taken can hold up `shutdown`.
 const HOLDS_UP_SHUTDOWN: Duration = Duration::from_secs(60);
@@ -61,10 +64,36 @@ impl Claim {
         self.run.conclude(&ending, summary);
         (self.ending, self.is_concluded) = (Some(ending.clone()), true);
         async move {
+            let (bytes, workload) = (ending.reply_bytes(), self.run.records.locker.workload());
+            let Some(_room) =
+                (bytes <= LARGE_REPLY).then(|| workload.inline_replies.try_enter(bytes)).flatten()
+            else {
+                self.ending.take();
+                _ = timeout(self.run.records.timeout(), self.deliver_in_background(ending)).await;
+                return;
+            };
             if self.run.end(&ending).await.is_ok() {
                 self.ending.take();
             }
         }
+    }
+
+    fn deliver_in_background(&self, ending: Ending) -> JoinHandle<()> {
+        let (run, locker) = (self.run.clone(), &self.run.records.locker);
+        let is_reply = matches!(ending, Ending::Done(_));
+        let counted = is_reply.then(|| locker.workload().count_pending_reply(ending.reply_bytes()));
+        let awaited = locker.tasks().token();
+        locker.own_runtime().spawn(async move {
+            let mut delivery = pin!(run.deliver(&ending));
+            if timeout(HOLDS_UP_SHUTDOWN, &mut delivery).await.is_err() {
+                drop(awaited);
+                let id = RecordId(run.request.key);
+                tracing::error!(%id, ?ending, "the store has not taken the end of an idempotency claim for a minute");
+                _ = timeout(BARRED_FOR, delivery).await;
+                run.stop_renewing();
+            }
+            drop(counted);
+        })
     }
 }
 
@@ -74,25 +103,6 @@ impl Drop for Claim {
         if !self.is_concluded {
             self.run.conclude(&ending, None);
         }
-        let (run, locker) = (self.run.clone(), &self.run.records.locker);
-        // Only a reply is large enough to count against the limit on detached work.
-        let counted = matches!(ending, Ending::Done(_)).then(|| locker.workload().count_detached());
-        let awaited = locker.tasks().token();
-        let persist = async move {
-            let deliver = async || {
-                while run.end(&ending).await.is_err() {
-                    sleep(retry_pause(run.request.lease)).await;
-                }
-            };
-            if timeout(HOLDS_UP_SHUTDOWN, deliver()).await.is_err() {
-                drop(awaited);
-                let id = RecordId(run.request.key);
-                tracing::error!(%id, ?ending, "the store has not taken the end of an idempotency claim for a minute");
-                _ = timeout(BARRED_FOR, deliver()).await;
-            }
-            run.stop_renewing();
-            drop(counted);
-        };
-        locker.own_runtime().spawn(persist);
+        self.deliver_in_background(ending);
     }
 }

@@ -21,6 +21,7 @@
 mod claim;
 mod id;
 mod list;
+mod lookups;
 #[cfg(feature = "http")]
 mod reply;
 mod run;
@@ -40,7 +41,7 @@ pub use list::ListRecords;
 #[cfg(feature = "http")]
 pub use reply::{ReplyEncoder, StoredReply};
 
-use self::run::Run;
+use self::{lookups::Lookups, run::Run};
 pub use crate::backend::{
     ClaimRequest, Digest, Ending, Origin, Progress, Record, RecordId, RecordInfo, RecordPage, RecordState,
     RecordStore,
@@ -67,6 +68,7 @@ pub struct Records {
     locker: Locker,
     store: Arc<dyn RecordStore>,
     journal: Option<Arc<Journal>>,
+    lookups: Arc<Lookups>,
     retention: Duration,
     retention_is_chosen: bool,
     take_over: bool,
@@ -90,6 +92,7 @@ impl Records {
             locker: locker.clone(),
             store,
             journal: None,
+            lookups: Arc::new(Lookups::new(locker.settings().timeout / 2)),
             retention: DEFAULT_RETENTION,
             retention_is_chosen: false,
             take_over: false,
@@ -147,7 +150,7 @@ impl Records {
         route: impl Into<String>,
     ) -> Result<Claimed, LockError> {
         let _waiting =
-            self.locker.workload().admit_waiter().inspect_err(|error| telemetry::refused("claim", error))?;
+            self.locker.workload().admit_claim().inspect_err(|error| telemetry::refused("claim", error))?;
         let origin = Origin::new(key, route, SystemTime::now(), self.locker.identity().clone());
         let run = Run::new(self, self.request(id, fingerprint, Some(Arc::new(origin))));
         let mut claim = Claim::unsent(run.clone());

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{ClaimRequest, Ending, Record, RecordId, Records, unknown};
 use crate::{
     LockError,
-    backend::{count_failure, retry},
+    backend::{Pauses, TRANSFER_TIME, count_failure, retry},
     runtime::{
         journal::Entry,
         renewal::{Renewable, retry_pause},
@@ -49,6 +49,10 @@ impl Run {
     }
 
     pub(super) async fn claim(&self) -> Result<Option<Record>, LockError> {
+        self.records.lookups.share(self.request.key, self.claim_alone()).await
+    }
+
+    async fn claim_alone(&self) -> Result<Option<Record>, LockError> {
         let journal = self.records.journal.as_ref();
         let epoch = journal.and_then(|journal| journal.epoch_of(&self.request.key));
         self.calls.lock().in_doubt += 1;
@@ -110,22 +114,44 @@ impl Run {
         !(self.request.take_over && *ending == Ending::Unknown)
     }
 
-    /// Fails only if trying again could help.
+    /// Tries for one operation timeout. Fails only if trying again could help.
     pub(super) async fn end(&self, ending: &Ending) -> Result<(), LockError> {
+        self.ended(ending, retry("complete", self.records.timeout(), || self.send(ending)).await)
+    }
+
+    /// Tries until the store has answered. A reply waits its turn, and has one copy under way at most.
+    pub(super) async fn deliver(&self, ending: &Ending) {
+        let (window, mut pauses) = (&self.records.locker.workload().queued_replies, Pauses::default());
+        loop {
+            let (room, patience) = match ending.reply_bytes() {
+                0 => (None, self.records.timeout()),
+                bytes => (Some(window.enter(bytes).await), self.records.timeout() + TRANSFER_TIME),
+            };
+            let answer =
+                timeout(patience, self.send(ending)).await.unwrap_or_else(|_| Err(LockError::no_answer()));
+            drop(room);
+            if self.ended(ending, answer.inspect_err(|error| count_failure("complete", error))).is_ok() {
+                return;
+            }
+            sleep(pauses.draw()).await;
+        }
+    }
+
+    async fn send(&self, ending: &Ending) -> Result<bool, LockError> {
         let (store, request) = (&self.records.store, &self.request);
-        let bars_owner = *ending == Ending::Free && self.is_in_doubt();
-        let end = || async move {
-            if bars_owner {
-                return store.withdraw(request).await.map(|()| true);
-            }
-            let is_ended = store.end(request, ending).await?;
-            if !is_ended && self.may_have_been_lost() && self.is_written_back(ending) {
-                return store.restore(request, ending).await;
-            }
-            Ok(is_ended)
-        };
-        let id = RecordId(request.key);
-        match retry("complete", self.records.timeout(), end).await {
+        if *ending == Ending::Free && self.is_in_doubt() {
+            return store.withdraw(request).await.map(|()| true);
+        }
+        let is_ended = store.end(request, ending).await?;
+        if !is_ended && self.may_have_been_lost() && self.is_written_back(ending) {
+            return store.restore(request, ending).await;
+        }
+        Ok(is_ended)
+    }
+
+    fn ended(&self, ending: &Ending, answer: Result<bool, LockError>) -> Result<(), LockError> {
+        let id = RecordId(self.request.key);
+        match answer {
             Err(error) if error.is_outage() => return Err(error),
             Err(error) => tracing::error!(%id, %error, "the store refused to end an idempotency claim"),
             Ok(false) if matches!(ending, Ending::Done(_)) => {

@@ -43,7 +43,7 @@ impl OwnRuntime {
         &self,
         work: impl Future<Output = Result<T, LockError>> + Send + 'static,
     ) -> Result<T, LockError> {
-        AbortOnDropHandle::new(self.background().spawn(work)).await.map_err(LockError::unavailable)?
+        AbortOnDropHandle::new(self.background().spawn(work)).await.map_err(LockError::task_failed)?
     }
 
     /// Stops every task and connection without a word to the store, as the end of the process would.

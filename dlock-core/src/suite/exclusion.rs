@@ -143,6 +143,7 @@ pub(super) async fn only_the_owner_renews_or_releases(context: Context) {
         identity: one.identity().clone(),
         started: Instant::now(),
         deadline: None,
+        is_held_back: false.into(),
         timeout: PATIENCE,
     });
     one.backend().acquire(&stale).await.unwrap();

@@ -81,6 +81,7 @@ pub struct Suite {
     builder: Arc<dyn Fn() -> Builder + Send + Sync>,
     /// Many TLS handshakes at once would stall a small server for longer than the short lease allows.
     connecting: Arc<tokio::sync::Mutex<()>>,
+    at_once: usize,
     ordered: bool,
     shapes: bool,
 }
@@ -88,7 +89,13 @@ pub struct Suite {
 impl Suite {
     /// Each call of `builder` must give a separate `Locker` on the same store.
     pub fn new(builder: impl Fn() -> Builder + Send + Sync + 'static) -> Self {
-        Self { builder: Arc::new(builder), connecting: Arc::default(), ordered: false, shapes: false }
+        Self {
+            builder: Arc::new(builder),
+            connecting: Arc::default(),
+            at_once: 8,
+            ordered: false,
+            shapes: false,
+        }
     }
 
     /// The strategy serves waiters in arrival order, so check that too.
@@ -99,6 +106,11 @@ impl Suite {
     /// The strategy has shared locks and permits. Without this, it must refuse them.
     pub fn shapes(self) -> Self {
         Self { shapes: true, ..self }
+    }
+
+    /// How many cases run together, each with a few `Locker`s. 8 by default.
+    pub fn at_once(self, cases: usize) -> Self {
+        Self { at_once: cases.max(1), ..self }
     }
 
     /// Runs the cases, each on names of its own, with a lease of 2 s.
@@ -122,7 +134,7 @@ impl Suite {
                 .boxed()
         });
         let runs: Vec<_> = runs.collect();
-        let outcomes: Vec<_> = stream::iter(runs).buffer_unordered(8).collect().await;
+        let outcomes: Vec<_> = stream::iter(runs).buffer_unordered(self.at_once).collect().await;
         let failed: Vec<_> = outcomes.into_iter().flatten().collect();
         assert!(failed.is_empty(), "these cases failed: {failed:?}");
     }

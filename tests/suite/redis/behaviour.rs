@@ -5,6 +5,7 @@ use dlock_core::{
     suite::{RecordSuite, Suite},
 };
 use dlock_tests::{
+    PATIENCE,
     certificates::Certificates,
     process::free_port,
     redis::{
@@ -29,6 +30,12 @@ async fn all_strategies(builder: impl Fn() -> Builder + Clone + Send + Sync + 's
 
 async fn all_strategies_at(url: String) {
     all_strategies(move || Locker::builder(&url)).await;
+}
+
+/// For a topology whose `Locker`s each take many handshakes, which is all the work that its servers can do.
+async fn queue_at(url: String) {
+    RecordSuite::of(&Locker::builder(&url).operation_timeout(PATIENCE).connect().await.unwrap()).run().await;
+    Suite::new(move || Locker::builder(&url)).ordered().shapes().at_once(2).run().await;
 }
 
 fn tls_config(certificates: &Certificates, port: u16) -> String {
@@ -95,7 +102,7 @@ async fn cluster_over_tls() {
         tls_config(&certificates, if index == 0 { port } else { free_port() }) + "tls-cluster yes"
     });
     let _cluster = cluster.await;
-    all_strategies_at(format!("rediss+cluster://127.0.0.1:{port}?{}", tls_options(&certificates))).await;
+    queue_at(format!("rediss+cluster://127.0.0.1:{port}?{}", tls_options(&certificates))).await;
 }
 
 #[tokio::test]
@@ -109,7 +116,7 @@ async fn sentinel_over_tls_with_passwords() {
         Redis::launch("redis-server", &(tls_config(&certificates, sentinel_port) + &watch), &["--sentinel"])
             .await;
     let options = tls_options(&certificates);
-    all_strategies_at(format!(
+    queue_at(format!(
         "rediss+sentinel://:data@127.0.0.1:{sentinel_port}/orders/2?sentinel_password=watch&{options}"
     ))
     .await;

@@ -2,9 +2,12 @@
 
 use std::future::ready;
 
-use dlock_tests::redis::{
-    Redis,
-    deployment::{Deployment, Strategy, connect},
+use dlock_tests::{
+    PATIENCE,
+    redis::{
+        Redis,
+        deployment::{Deployment, Strategy, builder},
+    },
 };
 use futures_util::{StreamExt, future::try_join_all};
 
@@ -28,7 +31,9 @@ async fn longest_script<T>(redis: &Redis, work: impl Future<Output = T>) -> (usi
 #[tokio::test]
 async fn readers_behind_a_writer_enter_and_are_listed_and_revoked_in_steps() {
     let redis = Redis::start().await;
-    let (locker, other) = (connect(redis.url(), LONG_LEASE).await, connect(redis.url(), LONG_LEASE).await);
+    // A monitored server is slow, and the readers renew while they are being revoked.
+    let patient = || builder(redis.url(), LONG_LEASE).operation_timeout(PATIENCE).connect();
+    let (locker, other) = (patient().await.unwrap(), patient().await.unwrap());
     let writer = other.lock("catalog").await.unwrap();
     let readers = tokio::spawn(try_join_all((0..CROWD).map(|_| locker.lock_shared("catalog").into_future())));
     until_waiting(&other, "catalog", CROWD).await;

@@ -58,12 +58,14 @@ async fn a_crowd_has_one_runner_for_each_key_and_each_keeps_its_own_reply() {
 }
 
 #[tokio::test]
-async fn large_replays_do_not_share_one_answer() {
+async fn many_replays_do_not_share_one_answer() {
     let (redis, records) = start().await;
-    let reply = Bytes::from(vec![9; 1 << 20]);
-    new(records.claim([1; 32], FINGERPRINT).await).unwrap().complete(reply.clone()).await;
+    let (reply, keys) = (Bytes::from(vec![9; 16_000]), 0..40);
+    for key in keys.clone() {
+        new(records.claim([key; 32], FINGERPRINT).await).unwrap().complete(reply.clone()).await;
+    }
     let before = count(&redis, "cmdstat_evalsha").await;
-    for replay in join_all((0..20).map(|_| records.claim([1; 32], FINGERPRINT))).await {
+    for replay in join_all(keys.map(|key| records.claim([key; 32], FINGERPRINT))).await {
         assert!(
             matches!(replay, Ok(Claimed::Existing(record)) if record.state == RecordState::Done(reply.clone()))
         );

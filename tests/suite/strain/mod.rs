@@ -1,6 +1,7 @@
 //! One part under strain, and the rest of the `Locker` beside it.
 
 mod crowds;
+mod payloads;
 mod runtimes;
 
 use std::time::Duration;

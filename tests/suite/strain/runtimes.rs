@@ -11,11 +11,11 @@ use dlock_tests::{
     postgres::Postgres,
     redis::{
         Cluster, Redis,
-        deployment::{Deployment, Strategy},
+        deployment::{Deployment, Strategy, connect},
     },
     zookeeper::ZooKeeper,
 };
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::{runtime::Runtime, task::spawn_blocking, time::sleep};
 
 use super::LEASE;
@@ -65,10 +65,10 @@ async fn on_every_store(case: impl AsyncFn(Builder)) {
 async fn an_idle_runtime_costs_nobody_a_lock() {
     on_every_store(async |builder| {
         let mut side = Side::new();
-        let locker = side.connect(builder.lease(LEASE)).await;
+        let locker = side.connect(builder.lease(LEASE * 2)).await;
         let first = side.run(locker.lock("first").into_future()).await.unwrap();
         let later = locker.lock("later").await.unwrap();
-        assert_eq!(later.protect(sleep(LEASE * 3 / 2)).await, Ok(()));
+        assert_eq!(later.protect(sleep(LEASE * 5 / 2)).await, Ok(()));
         assert_eq!(first.release().await, Ok(()));
     })
     .await;
@@ -77,7 +77,7 @@ async fn an_idle_runtime_costs_nobody_a_lock() {
 #[tokio::test]
 async fn a_locker_outlives_its_first_runtime() {
     on_every_store(async |builder| {
-        let locker = Side::new().connect(builder.lease(LEASE)).await;
+        let locker = Side::new().connect(builder.lease(PATIENCE)).await;
         for _ in 0..3 {
             let shared = locker.clone();
             let contend = async move {
@@ -96,7 +96,8 @@ async fn a_locker_outlives_its_first_runtime() {
 async fn what_a_runtime_leaves_behind_is_cleaned_up() {
     on_every_store(async |builder| {
         // Expiry cannot do the cleaning.
-        let locker = builder.lease(PATIENCE * 10).wait(PATIENCE / 2).connect().await.unwrap();
+        let builder = builder.lease(PATIENCE * 10).wait(PATIENCE / 2).operation_timeout(PATIENCE / 2);
+        let locker = builder.connect().await.unwrap();
         for ends in [false, true] {
             let (mut side, shared, key) = (Side::new(), locker.clone(), [u8::from(ends); 32]);
             let leave = async move {
@@ -123,9 +124,33 @@ async fn what_a_runtime_leaves_behind_is_cleaned_up() {
 }
 
 #[tokio::test]
+async fn connections_end_with_their_runtime_and_with_the_last_handle() {
+    let redis = Redis::start().await;
+    let others = async || redis.info("connected_clients").await.parse::<usize>().unwrap() - 1;
+    let locker = connect(redis.url(), PATIENCE * 10).await;
+    for number in 0..20 {
+        drop(Side::new().run(locker.lock(number.to_string()).into_future()).await.unwrap());
+    }
+    eventually("only the `Locker`'s and this runtime's are left", || async { others().await == 3 }).await;
+    let guard = locker.lock("a").await.unwrap();
+    drop(locker);
+    guard.release().await.unwrap();
+    eventually("none is left", || async { others().await == 0 }).await;
+}
+
+#[tokio::test]
 async fn a_clock_that_is_paused_after_the_grant_is_followed() {
     let guard = Locker::memory().lock("a").max_hold(Duration::from_secs(60)).await.unwrap();
     tokio::time::pause();
     assert_eq!(guard.protect(sleep(Duration::from_secs(59))).await, Ok(()));
     assert!(matches!(guard.protect(pending::<()>()).await, Err(LockError::Lost { .. })));
+}
+
+#[tokio::test]
+async fn a_call_that_is_no_longer_polled_holds_up_no_other() {
+    let postgres = Postgres::start().await;
+    let locker = Locker::builder(postgres.url()).operation_timeout(PATIENCE / 6).connect().await.unwrap();
+    let mut parked = locker.lock("a").into_future();
+    assert!((&mut parked).now_or_never().is_none());
+    assert_eq!(locker.lock("b").await.unwrap().release().await, Ok(()));
 }

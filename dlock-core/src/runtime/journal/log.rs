@@ -43,7 +43,7 @@ impl Entry {
     }
 
     fn reply_bytes(&self) -> usize {
-        if let Ending::Done(reply) = &self.ending { reply.len() } else { 0 }
+        self.ending.reply_bytes()
     }
 
     /// Without a summary, all that can be said is that the key must not run again.

@@ -20,7 +20,10 @@ pub(crate) use self::log::Entry;
 use self::log::Log;
 use crate::{
     LockError,
-    backend::{Backend, ClaimRequest, Digest, Ending, Owner, Pauses, RecordStore, Settings, count_failure},
+    backend::{
+        Backend, ClaimRequest, Digest, Ending, LARGE_REPLY, Owner, Pauses, RecordStore, Settings,
+        TRANSFER_TIME, Window, count_failure,
+    },
 };
 
 /// Few enough that a whole fleet writing back does not swamp the store.
@@ -29,6 +32,7 @@ const AT_ONCE: usize = 256;
 pub(crate) struct Journal {
     store: Arc<dyn RecordStore>,
     timeout: Duration,
+    large_replies: Window,
     state: Mutex<State>,
 }
 
@@ -63,7 +67,12 @@ impl Journal {
         let share = settings.write_back_bytes / 16;
         let (log, freed) = (Log::new(settings.write_back_bytes - share), Log::new(share));
         let state = State { log, freed, live: HashMap::new(), losses, epoch: 0, missing: HashSet::new() };
-        Some(Arc::new(Self { store, timeout: settings.timeout, state: Mutex::new(state) }))
+        Some(Arc::new(Self {
+            store,
+            timeout: settings.timeout,
+            large_replies: Window::default(),
+            state: Mutex::new(state),
+        }))
     }
 
     pub(crate) fn remember(&self, entry: Entry) {
@@ -135,6 +144,10 @@ impl Journal {
 
     /// Gives the entry back if it is to be tried again.
     async fn restore(&self, entry: Entry) -> Option<Entry> {
+        let (_room, patience) = match entry.ending.reply_bytes() {
+            ..=LARGE_REPLY => (None, self.timeout),
+            bytes => (Some(self.large_replies.enter(bytes).await), self.timeout + TRANSFER_TIME),
+        };
         let claim =
             ClaimRequest { retention: entry.expires - Instant::now(), ..ClaimRequest::clone(&entry.claim) };
         let write = async {
@@ -144,7 +157,7 @@ impl Journal {
                 _ => self.store.restore(&claim, &entry.ending).await.map(drop),
             }
         };
-        match timeout(self.timeout, write).await.unwrap_or_else(|_| Err(LockError::no_answer())) {
+        match timeout(patience, write).await.unwrap_or_else(|_| Err(LockError::no_answer())) {
             Err(error) if error.is_outage() => return Some(entry),
             Err(error) => count_failure("restore", &error),
             Ok(()) => {}

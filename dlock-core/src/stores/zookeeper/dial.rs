@@ -22,7 +22,7 @@ pub(super) struct Dialer {
     connector: Connector,
     hosts: Vec<String>,
     secure: bool,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     /// Who may touch the nodes that we make.
     pub(super) acls: Acls<'static>,
 }

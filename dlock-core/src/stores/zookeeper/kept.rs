@@ -168,7 +168,13 @@ async fn sweep(session: &Session, all: &str, now: i64) {
     let names = names.into_iter().sample(&mut rand::rng(), NAMES_PER_SWEEP);
     let reads: Vec<_> =
         names.iter().map(|name| Notes::read_folder(session, format!("{all}/{name}"))).collect();
-    join_all(reads).await.iter().flatten().for_each(|notes| notes.remove_ended(session, now));
+    for notes in join_all(reads).await.iter().flatten() {
+        notes.remove_ended(session, now);
+        // The server does not reap a container that never had a child.
+        if notes.notes.is_empty() {
+            drop(session.client.delete(&notes.folder, None));
+        }
+    }
     // So that a process which now exits has sent the deletes.
     _ = session.client.sync("/").await;
 }

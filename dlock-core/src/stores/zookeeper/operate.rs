@@ -1,6 +1,9 @@
 //! Inspecting, listing, revoking and health. Each reads the locks of any strategy.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    collections::HashSet,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use futures_util::future::{join_all, try_join_all};
 use zookeeper_client::{CreateMode, Stat};
@@ -17,6 +20,9 @@ use crate::{
     LockError,
     backend::{Holder, LockInfo, Owner, Page, Shape},
 };
+
+/// So that reading a crowd of holders does not hold up renewals.
+const HOLDERS_AT_ONCE: usize = 64;
 
 struct Lock {
     shape: Shape,
@@ -64,8 +70,10 @@ impl Lock {
                 stat,
             }))
         };
-        let holders: Vec<_> =
-            try_join_all(paths.into_iter().map(read)).await?.into_iter().flatten().collect();
+        let mut holders = Vec::new();
+        for paths in paths.chunks(HOLDERS_AT_ONCE) {
+            holders.extend(try_join_all(paths.iter().cloned().map(read)).await?.into_iter().flatten());
+        }
         Ok((!holders.is_empty() || waiters > Some(0)).then_some(Self { shape, holders, waiters }))
     }
 
@@ -126,6 +134,7 @@ pub(super) async fn revoke(store: &ZooKeeper, key: &str, owners: &[Option<Owner>
     let notes = Notes::read(&session, &store.paths.lock(key)).await.map_err(failure)?;
     owners.iter().flatten().for_each(|owner| notes.remove_of(&session, *owner));
     let Some(lock) = Lock::read(&session, store.paths.lock(key)).await? else { return Ok(()) };
+    let owners: HashSet<_> = owners.iter().copied().collect();
     for HeldNode { path, record, stat } in lock.holders {
         let version = Some(stat.version);
         match record {
@@ -142,7 +151,7 @@ pub(super) async fn revoke(store: &ZooKeeper, key: &str, owners: &[Option<Owner>
 /// Makes and deletes a node in one transaction, which needs a quorum and the rights that a lock needs.
 pub(super) async fn health(store: &ZooKeeper) -> Result<(), LockError> {
     let session = store.sessions.connected().await?;
-    let probe = store.paths.probe();
+    let (_in_flight, probe) = (session.room(store.sessions.dialer.timeout).await?, store.paths.probe());
     loop {
         let mut writer = session.client.new_multi_writer();
         writer.add_create(&probe, &[], &session.options(CreateMode::Ephemeral)).map_err(failure)?;

@@ -102,11 +102,17 @@ impl Session {
 
     /// Waits until an attempt may send its requests. Only one that has no node yet can be refused.
     pub(super) async fn admit(&self, request: &Request) -> Result<SemaphorePermit<'_>, LockError> {
-        let patience =
-            if self.node(request.owner).is_some() { request.timeout } else { request.timeout * 3 / 4 };
-        match timeout(patience, self.in_flight.acquire()).await {
+        match self.node(request.owner) {
+            Some(_) => self.in_flight.acquire().await.map_err(LockError::unavailable),
+            None => self.room(request.timeout).await,
+        }
+    }
+
+    /// Refuses in time for the caller to hear why.
+    pub(super) async fn room(&self, operation_timeout: Duration) -> Result<SemaphorePermit<'_>, LockError> {
+        match timeout(operation_timeout * 3 / 4, self.in_flight.acquire()).await {
             Ok(Ok(permit)) => Ok(permit),
-            _ if patience == request.timeout || self.heartbeat.is_silent() => Err(LockError::no_answer()),
+            _ if self.heartbeat.is_silent() => Err(LockError::no_answer()),
             _ => Err(LockError::Overloaded("calls come faster than ZooKeeper answers them".into())),
         }
     }

@@ -41,7 +41,7 @@ impl Sessions {
             Some(session) => session,
             None => {
                 let replacing = AbortOnDropHandle::new(self.runtime.spawn(self.clone().replace()));
-                replacing.await.map_err(LockError::unavailable)??
+                replacing.await.map_err(LockError::task_failed)??
             }
         };
         session.require_link()?;

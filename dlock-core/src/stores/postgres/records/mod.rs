@@ -6,7 +6,7 @@ mod row;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::TryFutureExt;
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::timeout};
 
 use self::{
     batch::{Action, Operation, RecordBatches},
@@ -122,7 +122,10 @@ impl RecordStore for PostgresRecords {
 
     fn get<'a>(&'a self, key: &'a Digest) -> Answer<'a, Option<Record>> {
         Box::pin(async move {
-            let _turn = self.reading.lock().await;
+            let overloaded = |_| {
+                LockError::Overloaded("large replies are asked for faster than PostgreSQL sends them".into())
+            };
+            let _turn = timeout(self.server.timeout / 2, self.reading.lock()).await.map_err(overloaded)?;
             self.link.call(self.read("dlock_record_at", key)).await?.rows.first().map(row::record).transpose()
         })
     }

@@ -54,7 +54,7 @@ impl Client {
         };
         retry("connect", config.timeout, connect).await?;
         tokio::spawn(keep_fresh(Arc::downgrade(&cluster), cluster.stale.clone(), config.heartbeat()));
-        Ok(Self { config, route: Route::Cluster(cluster) })
+        Ok(Self::new(config, Route::Cluster(cluster)))
     }
 }
 

@@ -36,6 +36,16 @@ type Pool = std::convert::Infallible;
 impl Dialer {
     /// A pool needs no address, and all others do.
     pub(crate) async fn link(&self, config: &Config, address: Option<&Address>) -> Result<Link, LockError> {
+        self.patient_link(config, address, config.patience()).await
+    }
+
+    /// A link that may be silent for as long as `patience`.
+    pub(super) async fn patient_link(
+        &self,
+        config: &Config,
+        address: Option<&Address>,
+        patience: std::time::Duration,
+    ) -> Result<Link, LockError> {
         let name = address.map_or("the pool's server".into(), Address::to_string);
         let open = async {
             #[cfg(feature = "deadpool-redis")]
@@ -52,7 +62,7 @@ impl Dialer {
             self.client(address)?.get_multiplexed_async_connection_with_config(&settings).await
         };
         let connection = self.within(config, &name, open).await?;
-        Ok(Link::new(connection, name, config))
+        Ok(Link::new(connection, name, config, patience))
     }
 
     pub(crate) async fn subscribe(

@@ -61,10 +61,15 @@ async fn close_when_silent(liveness: Arc<Liveness>, callers: Weak<()>, patience:
 }
 
 impl Link {
-    pub(super) fn new(connection: MultiplexedConnection, name: String, config: &Config) -> Self {
+    pub(super) fn new(
+        connection: MultiplexedConnection,
+        name: String,
+        config: &Config,
+        patience: Duration,
+    ) -> Self {
         let (has_heard, fell_silent, closed) = Default::default();
         let liveness = Arc::new(Liveness { has_heard, fell_silent, closed, epoch: config.epoch.clone() });
-        let (callers, patience) = (Arc::new(()), config.patience());
+        let callers = Arc::new(());
         let watchdog = tokio::spawn(close_when_silent(liveness.clone(), Arc::downgrade(&callers), patience));
         Self { connection, name, liveness, callers, _watchdog: AbortOnDropHandle::new(watchdog) }
     }
@@ -75,6 +80,10 @@ impl Link {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.liveness.closed.is_cancelled()
+    }
+
+    pub(super) fn fell_silent(&self) -> bool {
+        self.liveness.fell_silent.load(Relaxed)
     }
 
     pub(crate) async fn closed(&self) {
@@ -119,7 +128,7 @@ impl Link {
                 self.close();
                 return Err(broken(LockError::unavailable(format!("{}: {error}", self.name)), error));
             }
-            None if self.liveness.fell_silent.load(Relaxed) => "it stopped answering",
+            None if self.fell_silent() => "it stopped answering",
             None => "the connection was closed",
         };
         self.close();

@@ -22,6 +22,7 @@ mod script;
 mod sentinel;
 mod server;
 mod session;
+mod side_link;
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -41,7 +42,7 @@ pub(crate) use self::{
     script::Script,
     session::Session,
 };
-use self::{node::Fixed, restart::Past};
+use self::{node::Fixed, restart::Past, side_link::Lane};
 use super::keys::Keys;
 use crate::{
     LockError,
@@ -59,6 +60,7 @@ pub(crate) fn millis(duration: Duration) -> u64 {
 pub(crate) struct Client {
     config: Arc<Config>,
     route: Route,
+    lane: Lane,
 }
 
 #[derive(Clone)]
@@ -69,6 +71,15 @@ enum Route {
 }
 
 impl Client {
+    fn new(config: Arc<Config>, route: Route) -> Self {
+        Self { config, route, lane: Lane::Caller }
+    }
+
+    /// The same client, on connections where a slow transfer holds up no lock.
+    pub(super) fn for_payloads(&self) -> Self {
+        Self { lane: Lane::Payloads, ..self.clone() }
+    }
+
     /// `None` is the address of a pool.
     pub(super) async fn single(config: Arc<Config>, address: Option<Address>) -> Result<Self, LockError> {
         Self::through(Node::start(&config, Arc::new(Fixed(address)), Past::Nothing), config).await
@@ -76,7 +87,7 @@ impl Client {
 
     async fn through(node: Arc<Node>, config: Arc<Config>) -> Result<Self, LockError> {
         retry("connect", config.timeout, || node.settled()).await?;
-        Ok(Self { config, route: Route::One(node) })
+        Ok(Self::new(config, Route::One(node)))
     }
 
     /// One client for each address, of which a majority must be up and none misconfigured.
@@ -92,7 +103,7 @@ impl Client {
         if servers.windows(2).any(|pair| pair[0] == pair[1]) {
             return Err(LockError::config("two of the hosts are the same server"));
         }
-        Ok(nodes.into_iter().map(|node| Self { config: config.clone(), route: Route::One(node) }).collect())
+        Ok(nodes.into_iter().map(|node| Self::new(config.clone(), Route::One(node))).collect())
     }
 
     pub(super) fn config(&self) -> &Arc<Config> {
@@ -162,7 +173,8 @@ impl Client {
             // A write, since a full server answers a `PING`. A slot that has moved says nothing of health.
             let probe = self.keys().helper(node.locator.any_slot(), "probe", "");
             let write = redis::cmd("SET").arg(probe).arg("").arg("PX").arg(1).take();
-            if let Value::ServerError(error) = session.link.send(None, write).await?
+            let link = session.link_for(self.lane, &self.config).await?;
+            if let Value::ServerError(error) = link.send(None, write).await?
                 && !matches!(error.code(), "MOVED" | "ASK")
             {
                 return Err(session.link.refused(&error));
@@ -215,9 +227,10 @@ impl Client {
         let mut session = self.session(|| key)?;
         let mut lacks_script = false;
         for _ in 0..MAX_REDIRECTS {
+            let link = session.link_for(self.lane, &self.config).await?;
             let command = build(&session, lacks_script);
             let sent = Instant::now();
-            let error = match session.link.send(preface, command).await? {
+            let error = match link.send(preface, command).await? {
                 Value::ServerError(error) => error,
                 value => return Ok(Reply { value, sent, session }),
             };

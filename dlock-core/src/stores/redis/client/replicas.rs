@@ -193,7 +193,7 @@ impl Rounds<'_> {
     async fn wait_for(&mut self, wanted: usize, longest: Duration) -> Result<usize, LockError> {
         let link = match self.link.take().filter(|link| !link.is_closed()) {
             Some(link) => link,
-            None => self.open().await?,
+            None => self.session.open_another(self.config, self.config.patience()).await?,
         };
         let link = self.link.insert(link);
         let mut commands = redis::pipe();
@@ -210,17 +210,5 @@ impl Rounds<'_> {
             }
         }
         read(replies.last().unwrap_or(&Value::Nil))
-    }
-
-    async fn open(&self) -> Result<Link, LockError> {
-        let link = self.config.dialer.link(self.config, self.session.address.as_ref()).await;
-        let link = link.map_err(LockError::into_outage)?;
-        if let Some(run_id) = &self.session.run_id
-            && *run_id != Server::examine(self.config, &link).await.map_err(LockError::into_outage)?.run_id
-        {
-            self.session.link.close();
-            return Err(LockError::unavailable(format!("{} is now another server", link.name)));
-        }
-        Ok(link)
     }
 }

@@ -12,7 +12,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{link::Link, long_lease::Announcement, replicas::Replicas};
+use super::{link::Link, long_lease::Announcement, replicas::Replicas, side_link::SideLinks};
 use crate::{LockError, backend::Address};
 
 pub(super) type Acknowledgement = oneshot::Sender<Result<(), LockError>>;
@@ -21,7 +21,9 @@ pub(super) type Acknowledgement = oneshot::Sender<Result<(), LockError>>;
 pub(crate) struct Session {
     /// Tells this session from every other in the process.
     pub(crate) id: u64,
-    pub(crate) link: Link,
+    /// The first connection, which belongs to the `Locker`'s own runtime. The session ends with it.
+    pub(crate) link: Arc<Link>,
+    pub(super) side_links: SideLinks,
     pub(crate) address: Option<Address>,
     pub(super) run_id: Option<String>,
     pub(super) trust: Arc<Trust>,
@@ -46,7 +48,8 @@ impl Session {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (acknowledgements, requests) = mpsc::unbounded_channel();
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        (Arc::new(Self { id, link, address, run_id, trust, acknowledgements }), requests)
+        let (link, side_links) = (Arc::new(link), SideLinks::default());
+        (Arc::new(Self { id, link, side_links, address, run_id, trust, acknowledgements }), requests)
     }
 
     pub(crate) fn may_grant(&self) -> Result<(), LockError> {

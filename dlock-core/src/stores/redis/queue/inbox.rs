@@ -107,7 +107,17 @@ impl Inbox<'_> {
             // Its release has not reached the server, or was given up.
             let (key, identity, started) = (key.to_owned(), Arc::new(identity), Instant::now());
             let (lease, timeout) = (config.lease, config.timeout);
-            let orphan = Request { key, owner, shape, lease, identity, started, deadline: None, timeout };
+            let orphan = Request {
+                key,
+                owner,
+                shape,
+                lease,
+                identity,
+                started,
+                deadline: None,
+                timeout,
+                is_held_back: false.into(),
+            };
             // Dropping the answer does not recall a release.
             drop(self.lines.submit(Action::Release, &Arc::new(orphan)));
         }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use redis::Value;
 use rustc_hash::FxHashMap;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, Semaphore},
     time::{Instant, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -31,6 +31,9 @@ use crate::{
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// While no message can arrive, or the last check failed.
 const CHECK_OFTEN: Duration = Duration::from_millis(50);
+
+/// Checks share the queue of the renewals, so this bounds what a renewal can find ahead of it.
+const MAX_CHECKS: usize = 256;
 
 /// A reply that found a request waiting.
 #[derive(Clone)]
@@ -90,6 +93,7 @@ pub(super) struct Lines {
     /// Every request that may have joined a line, until its release.
     seats: Mutex<FxHashMap<Owner, Arc<Seat>>>,
     by_key: Mutex<HashMap<String, Line>>,
+    checks: Semaphore,
     listening: AtomicBool,
     listening_changed: Notify,
 }
@@ -97,7 +101,15 @@ pub(super) struct Lines {
 impl Lines {
     pub(super) fn new(client: Client, batcher: Batcher<LockBatches>) -> Arc<Self> {
         let (seats, by_key, listening, listening_changed) = Default::default();
-        Arc::new(Self { client, batcher, seats, by_key, listening, listening_changed })
+        Arc::new(Self {
+            client,
+            batcher,
+            seats,
+            by_key,
+            checks: Semaphore::new(MAX_CHECKS),
+            listening,
+            listening_changed,
+        })
     }
 
     pub(super) fn submit(
@@ -189,6 +201,7 @@ impl Lines {
             let usual = if self.listening.load(Relaxed) { CHECK_EVERY } else { CHECK_OFTEN };
             let pause = usual.min(self.client.config().lease / 6).min(sooner.unwrap_or(usual));
             _ = timeout(pause, changed).await;
+            let _turn = self.checks.acquire().await;
             let Some((place, first)) = self.start_check(&key) else { return };
             let reply = self.submit(Action::Check, &first.request).await;
             sooner = self.finish_check(&key, place, reply);

@@ -11,6 +11,8 @@
 --   u  mark as unknown, U  over another's claim     the same
 --   f  free, w  and bar the owner                   the same
 --   s  settle as done, S  as free                   the same
+-- In place of a finished record that is longer than LARGE, a claim or get gives minus its length.
+local LARGE = 16384
 local ASK_ALONE, FULL = -1, -2
 local sub = string.sub
 
@@ -39,6 +41,13 @@ local function is_unknown(i, value)
   return kind == '2U' or is_claim(kind) and redis.call('PTTL', KEYS[i]) <= (tonumber(sub(value, 67, 77)) or -2)
 end
 
+-- Of a large finished record only the start, since copying it into the script would stall the server.
+local function read(i)
+  local start = redis.call('GETRANGE', KEYS[i], 0, LARGE)
+  if start == '' or #start > LARGE and sub(start, 2, 2) ~= 'D' then return redis.call('GET', KEYS[i]) end
+  return start, #start > LARGE
+end
+
 -- A full server lets a script write once it has begun with a write that takes no memory. That must
 -- not be a `DEL`: while its slot moves, a key that is gone cannot be written again.
 local function write(i, value, ttl)
@@ -54,8 +63,9 @@ local function claim_or_get(i, letter, claim, ttl)
   if created and created.ok then return 1 end
   local refusal = created and (string.find(created.err, 'OOM', 1, true) and FULL or created)
   if bytes_left < 0 then return ASK_ALONE end
-  local value = redis.call('GET', KEYS[i])
+  local value, is_large = read(i)
   if not value then return refusal or 0 end
+  if is_large then return -redis.call('STRLEN', KEYS[i]) end
   local is_free, is_ours = sub(value, 1, 2) == '2F', sub(value, 35, 66) == sub(claim, 35, 66)
   if sub(value, 1, 66) == sub(claim, 1, 66) then return redis.call('PEXPIRE', KEYS[i], ttl) end
   local is_open = is_free and (letter == 'c' or letter == 'C')
@@ -76,7 +86,7 @@ local function free(i, value, owner, ttl)
 end
 
 local function change(i, letter, claim, ttl)
-  local value = redis.call('GET', KEYS[i])
+  local value, is_large = read(i)
   local kind, owner = value and sub(value, 1, 2) or '2F', sub(claim, 35, 66)
   local is_free, is_ours = kind == '2F', is_claim(kind) and sub(value, 35, 66) == owner
   local may_end = is_ours or is_free or (letter == 'D' or letter == 'U' or letter == 'N') and is_claim(kind)
@@ -85,7 +95,7 @@ local function change(i, letter, claim, ttl)
 
   if letter == 'd' or letter == 'D' or letter == 's' then
     if may_end then return write(i, sub(claim, 67), ttl) end
-    return value == sub(claim, 67) and 1 or 0
+    return (is_large and redis.call('GET', KEYS[i]) or value) == sub(claim, 67) and 1 or 0
   elseif not may_end then
     -- The other owner may free the key before this owner's late claim arrives.
     local left = letter == 'w' and (kind == '2R' or kind == '2U') and redis.call('PTTL', KEYS[i]) or 0

@@ -40,10 +40,14 @@ pub(super) enum Ender {
 
 impl Operation {
     pub(super) fn places(&self) -> usize {
-        1 + if let Self::End(_, Ending::Done(reply), _) = self { reply.len() / BYTES_PER_PLACE } else { 0 }
+        1 + self.reply_bytes() / BYTES_PER_PLACE
     }
 
-    fn key(&self) -> &Digest {
+    pub(super) fn reply_bytes(&self) -> usize {
+        if let Self::End(_, ending, _) = self { ending.reply_bytes() } else { 0 }
+    }
+
+    pub(super) fn key(&self) -> &Digest {
         match self {
             Self::Claim(claim)
             | Self::Renew(claim)
@@ -116,9 +120,11 @@ impl Batches for RecordBatches {
         let keys = self.0.keys();
         let route = keys.record(batch[0].operation.key());
         let arguments = |session: &Session, command: &mut Cmd| {
-            // A claim whose caller has left must not be sent: its end may have gone ahead.
-            batch.retain(|queued| {
-                matches!(queued.operation, Operation::End(..) | Operation::Withdraw(_)) || queued.has_caller()
+            // A claim whose caller has left must not be sent, since its end may have gone ahead. Nor must a
+            // reply, since core sends another copy.
+            batch.retain(|queued| match queued.operation {
+                Operation::End(_, Ending::Free | Ending::Unknown, _) | Operation::Withdraw(_) => true,
+                _ => queued.has_caller(),
             });
             let operations = || batch.iter().map(|queued| &queued.operation);
             command.arg(batch.len());

@@ -2,13 +2,17 @@
 
 mod batch;
 mod envelope;
+mod payloads;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use redis::Value;
 
-use self::batch::{Ender, Operation, RecordBatches};
+use self::{
+    batch::{Ender, Operation, RecordBatches},
+    payloads::Payloads,
+};
 use super::{
     client::{Client, Reply},
     scan::Scan,
@@ -16,8 +20,8 @@ use super::{
 use crate::{
     LockError,
     backend::{
-        Answer, ClaimRequest, Digest, Ending, Progress, Record, RecordId, RecordInfo, RecordPage,
-        RecordStore,
+        Answer, ClaimRequest, Digest, Ending, LARGE_REPLY, Progress, Record, RecordId, RecordInfo,
+        RecordPage, RecordStore,
         batch::{Batcher, Grouping, MAX_BATCH},
     },
 };
@@ -31,17 +35,26 @@ const EXAMINED: usize = 1000;
 pub(crate) struct RedisRecords {
     client: Client,
     batcher: Batcher<RecordBatches>,
+    payloads: Payloads,
 }
 
 impl RedisRecords {
     pub(crate) fn start(client: &Client, grouping: Grouping) -> Arc<Self> {
         let batcher = Batcher::start(RecordBatches(client.clone()), grouping);
-        Arc::new(Self { client: client.clone(), batcher })
+        Arc::new(Self { client: client.clone(), batcher, payloads: Payloads::start(client, grouping) })
     }
 
     async fn run(&self, operation: Operation) -> Result<Reply, LockError> {
-        let reply = self.batcher.submit(operation.clone(), operation.places()).await?;
-        if reply.value == ASK_ALONE { self.batcher.submit(operation, MAX_BATCH).await } else { Ok(reply) }
+        let mut reply = self.batcher.submit(operation.clone(), operation.places()).await?;
+        if reply.value == ASK_ALONE {
+            reply = self.batcher.submit(operation.clone(), MAX_BATCH).await?;
+        }
+        match reply.value {
+            Value::Int(minus_length) if minus_length < -(LARGE_REPLY as i64) => {
+                Box::pin(self.payloads.read(operation.key(), minus_length.unsigned_abs() as usize)).await
+            }
+            _ => Ok(reply),
+        }
     }
 
     async fn read(&self, operation: Operation) -> Result<Option<Record>, LockError> {
@@ -54,8 +67,11 @@ impl RedisRecords {
 
     /// Even a refusal waits for the replicas, since it may have barred an owner.
     async fn write(&self, operation: Operation) -> Result<bool, LockError> {
-        let places = operation.places();
-        let reply = self.batcher.submit(operation, places).await?;
+        let (places, bytes) = (operation.places(), operation.reply_bytes());
+        // On the `Locker`'s runtime even small replies would queue ahead of renewals.
+        let goes_apart = bytes > LARGE_REPLY || bytes > 0 && self.client.config().is_on_own_runtime();
+        let batcher = if goes_apart { &self.payloads.writes } else { &self.batcher };
+        let reply = batcher.submit(operation, places).await?;
         let changed = reply.read()?;
         reply.session.replicated().await.map(|()| changed)
     }

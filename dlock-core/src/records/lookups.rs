@@ -1,0 +1,72 @@
+//! Retries of one key that come together share one read of its reply.
+
+use std::{collections::hash_map::Entry, time::Duration};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+
+use super::{Digest, Record, RecordState};
+use crate::LockError;
+
+/// The finished record that a claim met, or `None` if it met anything else.
+type Found = Option<Record>;
+
+/// The keys with a claim under way, and the channel to those who wait for its answer.
+pub(super) struct Lookups {
+    under_way: Mutex<FxHashMap<Digest, Option<watch::Sender<Found>>>>,
+    /// How long to wait for another's answer, which may be on a runtime that has stalled.
+    patience: Duration,
+}
+
+impl Lookups {
+    pub(super) fn new(patience: Duration) -> Self {
+        Self { under_way: Mutex::default(), patience }
+    }
+
+    /// Runs `claim`, unless one that is under way finds the key done. A finished record never changes, so
+    /// that answer holds for every caller.
+    pub(super) async fn share(
+        &self,
+        key: Digest,
+        claim: impl Future<Output = Result<Found, LockError>>,
+    ) -> Result<Found, LockError> {
+        let mut give_up = None;
+        let _first = loop {
+            let mut news = match self.under_way.lock().entry(key) {
+                Entry::Occupied(mut first) => first.get_mut().get_or_insert_default().subscribe(),
+                Entry::Vacant(place) => {
+                    place.insert(None);
+                    break First { lookups: self, key };
+                }
+            };
+            let give_up = *give_up.get_or_insert_with(|| Instant::now() + self.patience);
+            // Without news the first caller has left, and another takes its place.
+            if !matches!(timeout_at(give_up, news.changed()).await, Ok(Err(_))) {
+                let found = news.borrow().clone();
+                return if found.is_some() { Ok(found) } else { claim.await };
+            }
+        };
+        let answer = claim.await;
+        if let Some(Some(others)) = self.under_way.lock().get(&key) {
+            let record = answer.as_ref().ok().and_then(Option::as_ref);
+            others
+                .send_replace(record.filter(|record| matches!(record.state, RecordState::Done(_))).cloned());
+        }
+        answer
+    }
+}
+
+struct First<'a> {
+    lookups: &'a Lookups,
+    key: Digest,
+}
+
+impl Drop for First<'_> {
+    fn drop(&mut self) {
+        self.lookups.under_way.lock().remove(&self.key);
+    }
+}
