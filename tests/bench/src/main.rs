@@ -1,5 +1,6 @@
 //! dlock against its peers, with default settings, in alternating rounds against one server.
 
+mod crowd;
 mod delay;
 mod exactly_once;
 mod hot_key;
@@ -27,6 +28,7 @@ enum Benchmark {
     Http,
     ExactlyOnce,
     Waiters,
+    Crowds,
 }
 
 /// Prints a table of medians, and writes results.json and wait.svg.
@@ -40,6 +42,9 @@ struct Arguments {
     /// How long each run is.
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=60))]
     seconds: u64,
+    /// Runs `crowds` only on the stores whose names contain this.
+    #[arg(long, default_value = "")]
+    store: String,
     /// Where the files go.
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
@@ -76,6 +81,7 @@ async fn main() {
             Benchmark::Http => http::run(report, rounds, &redis).await,
             Benchmark::ExactlyOnce => exactly_once::run(report, rounds, &redis).await,
             Benchmark::Waiters => scale::waiters(report, rounds, &redis).await,
+            Benchmark::Crowds => crowd::run(report, &arguments.store).await,
         }
     }
     report.save(&arguments.out.join("results.json"));

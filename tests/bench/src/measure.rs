@@ -51,3 +51,10 @@ pub fn new_key() -> String {
 pub async fn counter(redis: &Redis, field: &str) -> f64 {
     redis.info(field).await.parse().unwrap()
 }
+
+/// A line of the kernel's account of this process, in bytes.
+pub fn memory(field: &str) -> f64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() * 1024.0
+}

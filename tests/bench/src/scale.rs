@@ -7,18 +7,11 @@ use dlock_tests::{eventually, redis::Redis};
 use futures_util::{StreamExt, future::join_all, stream};
 
 use crate::{
-    measure::{Rounds, counter, median, new_key},
+    measure::{Rounds, counter, median, memory, new_key},
     report::Report,
 };
 
 const LOCKS: usize = 100_000;
-
-/// A line of the kernel's account of this process, in bytes.
-fn memory(field: &str) -> f64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().unwrap() * 1024.0
-}
 
 /// How often the server has run a command.
 async fn calls(redis: &Redis, command: &str) -> f64 {
