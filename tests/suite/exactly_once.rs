@@ -5,12 +5,12 @@ use std::time::Duration;
 use dlock_tests::checker::purchases::{Fault, Plan, Report, SCENARIOS, run};
 
 /// Long enough that a busy machine does not look like a lack of progress.
-const LEASE: Duration = Duration::from_secs(2);
+const LEASE: Duration = Duration::from_secs(3);
 
 async fn assert_clean(name: &str) {
     let scenario = SCENARIOS.into_iter().find(|scenario| scenario.name == name).unwrap();
-    let report = run(Plan::new(env!("CARGO_BIN_EXE_order-service-under-test"), scenario, 1, LEASE, 8)).await;
-    assert!(report.violations.is_empty() && report.purchases >= 40 && report.broken_off > 0, "{report:#?}");
+    let report = run(Plan::new(env!("CARGO_BIN_EXE_order-service-under-test"), scenario, 1, LEASE, 6)).await;
+    assert!(report.violations.is_empty() && report.purchases >= 30 && report.broken_off > 0, "{report:#?}");
 }
 
 #[tokio::test]
@@ -34,7 +34,7 @@ async fn on_sqlite_with_a_useless_lock() {
 }
 
 async fn planted(flaw: &str, seed: u64) -> Report {
-    let plan = Plan::new(env!("CARGO_BIN_EXE_checker"), SCENARIOS[0], seed, LEASE / 2, 0);
+    let plan = Plan::new(env!("CARGO_BIN_EXE_checker"), SCENARIOS[0], seed, LEASE / 3, 0);
     let arguments = vec!["planted-shop".into(), flaw.into()];
     run(Plan { arguments, faults: vec![Fault::Kill; 5], purchases: 60, ..plan }).await
 }

@@ -24,6 +24,7 @@ on_each_database! {
     a_lock_that_is_lost_before_the_commit_rolls_back
     waiting_for_a_lock_takes_no_connection
     names_are_exact
+    a_handler_that_loses_its_lock_tells_its_client_to_retry
     a_stale_holder_is_refused_though_its_clock_stood_still
     work_that_is_detached_keeps_the_lock_around_it
     a_hold_ends_with_a_rollback
@@ -270,4 +271,23 @@ async fn waiting_for_a_lock_with_a_connection_ends_with_the_wait<DB: Db>(shop: S
     let (waiter, starved) = tokio::join!(waiter, starved);
     assert_names(waiter, "busy", "stock");
     assert_eq!((starved, shop.count("orders").await), (Ok(Ok(())), 1));
+}
+
+async fn a_handler_that_loses_its_lock_tells_its_client_to_retry<DB: Db>(shop: Shop<DB>) {
+    #[distributed_lock(key = "slow", locker = locker, max_hold = "200ms")]
+    async fn hang<DB: Db + 'static>(locker: Locker, tx: Tx<DB>) -> Result<(), LockError> {
+        place(tx).await?;
+        std::future::pending().await
+    }
+    let (locker, stale) = (shop.locker.clone(), Locker::memory().lock("stock").await.unwrap());
+    shop.records.transaction(|tx| locked(locker.clone(), tx)).await.unwrap();
+    let (stale, _guard) = (stale.held(), stale);
+    // Its own error type keeps nothing of the cause.
+    let refused =
+        async move |mut tx: Tx<DB>| tx.fence(&stale).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    for (key, route) in [("a", post(move |tx: Tx<DB>| hang(locker, tx))), ("b", post(refused))] {
+        let reply = send(&Router::new().route("/", route.route_layer(shop.once())), key).await;
+        assert_eq!(verdict(&reply), "503 lost");
+        assert_eq!((reply.headers.contains_key("retry-after"), shop.committed().await), (true, (1, 0)));
+    }
 }

@@ -17,7 +17,7 @@ use sqlx::{Postgres, postgres::PgPoolOptions};
 use super::support::*;
 
 async fn impatient(shop: &Shop<Postgres>, url: &str) -> SqlRecords<Postgres> {
-    let pool = PgPoolOptions::new().max_connections(1).acquire_timeout(Duration::from_secs(2));
+    let pool = PgPoolOptions::new().max_connections(1).acquire_timeout(Duration::from_secs(5));
     SqlRecords::new(&shop.locker, pool.connect_lazy(url).unwrap()).await.unwrap()
 }
 

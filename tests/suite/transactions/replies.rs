@@ -136,6 +136,8 @@ async fn a_swallowed_error_stores_no_success<DB: Db>(shop: Shop<DB>) {
     for guarded in [careless.clone().route_layer(shop.once()), careless.route_layer(shop.keyless())] {
         assert_eq!(verdict(&send(&Router::new().route("/", guarded), "k").await), "500 store");
     }
+    let job = shop.records.transaction(async |mut tx| DB::run(&mut tx, FAILING).await.or(Ok(())));
+    assert_names(job.await, "store", "succeeded after a failure");
     assert_eq!(shop.committed().await, (0, 0));
 
     let careful = post(async |mut tx: Tx<DB>| {

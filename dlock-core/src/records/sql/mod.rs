@@ -82,6 +82,7 @@ pub struct SqlRecords<DB: Dialect> {
 /// The outcome of [`SqlRecords::claim`].
 #[derive(Debug)]
 #[must_use]
+#[non_exhaustive]
 pub enum SqlClaimed<DB: Dialect> {
     /// The key is not done, and as far as the `Locker` knows nobody else runs it.
     New(UnitOfWork<DB>),

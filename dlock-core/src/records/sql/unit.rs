@@ -11,11 +11,7 @@ use super::{
     session::Session,
     store::{Keyed, Store},
 };
-use crate::{
-    Guard, LockError,
-    backend::Record,
-    runtime::{LockObserver, telemetry},
-};
+use crate::{Guard, LockError, backend::Record, runtime::LockObserver};
 
 /// One transaction, its locks, and the key that it runs for if it has one. The layers are built on this.
 ///
@@ -52,6 +48,11 @@ impl<DB: Dialect> UnitOfWork<DB> {
     pub fn is_unused(&self) -> bool {
         let is_unopened = self.session.state.try_lock().is_ok_and(|state| state.open.is_none());
         self.key.is_none() && is_unopened && !self.has_users()
+    }
+
+    /// The failure, if there has been one, after which the transaction can only roll back.
+    pub fn check(&self) -> Result<(), LockError> {
+        self.session.check()
     }
 
     fn has_users(&self) -> bool {
@@ -94,7 +95,14 @@ impl<DB: Dialect> UnitOfWork<DB> {
             Err(error) => Some(error),
         };
         if let Some(error) = &error {
-            telemetry::refused("commit", error);
+            // The error's own words are about the lock store, which has no part in most of these.
+            let cause = match error {
+                LockError::Config(cause)
+                | LockError::Store(cause)
+                | LockError::Unavailable { reason: cause, .. } => cause.to_string(),
+                other => other.to_string(),
+            };
+            tracing::warn!(cause, in_doubt = self.is_in_doubt, "a transaction's commit failed");
         }
         let unread =
             || LockError::unavailable("another run of the key committed, but its record was not read");
@@ -110,7 +118,12 @@ impl<DB: Dialect> UnitOfWork<DB> {
             ));
         }
         let mut state = session.state.lock().await;
-        session.check()?;
+        session.check().map_err(|failure| match failure {
+            LockError::Config(cause) | LockError::Store(cause) => {
+                LockError::store(format!("the work succeeded after a failure in its transaction ({cause})"))
+            }
+            passing => passing,
+        })?;
         if state.open.is_none() && self.key.is_none() {
             return Ok(true);
         }

@@ -15,7 +15,8 @@ use tokio::time::{Instant, sleep};
 
 use super::reply::{commits, read_ahead};
 use crate::{
-    effect,
+    effect::{self, Effect},
+    grpc,
     idempotency::{
         admission::{Admission, route},
         replay::replay,
@@ -68,6 +69,8 @@ enum Verdict<E> {
     /// With what the record is to hold.
     Commit(Response, Bytes),
     RollBack(Result<Response, E>),
+    /// A passing fault with this code stopped the handler, whose reply may not tell its client to retry.
+    Interrupted(&'static str),
 }
 
 async fn serve<S: Inner, DB: Dialect>(
@@ -102,6 +105,7 @@ async fn run<S: Inner, DB: Dialect>(
             Err(error) => (Ok(render(failure(error))), None),
         },
         Ok(Verdict::RollBack(answer)) => (answer, unit.roll_back().await),
+        Ok(Verdict::Interrupted(code)) => (Ok(render(not_completed(code))), unit.roll_back().await),
         Err(error) => (Ok(render(failure(reject::logged(error)))), unit.roll_back().await),
     };
     match done {
@@ -115,13 +119,18 @@ async fn run<S: Inner, DB: Dialect>(
     }
 }
 
-/// The usual words for these errors do not fit work that has run and was rolled back.
 fn failure(error: LockError) -> Problem {
-    if !matches!(error, LockError::Unavailable { .. } | LockError::Lost { .. }) {
-        return reject::lock_error(error);
-    }
+    if is_passing(&error) { not_completed(error.code()) } else { reject::lock_error(error) }
+}
+
+fn is_passing(error: &LockError) -> bool {
+    matches!(error, LockError::Unavailable { .. } | LockError::Lost { .. })
+}
+
+/// The usual words for these errors do not fit work that has run and was rolled back.
+fn not_completed(code: &'static str) -> Problem {
     let detail = "The request did not get to its end. It is safe to send it again.";
-    Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.code(), "Not completed", detail)
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, code, "Not completed", detail)
         .with_retry_after(Duration::from_secs(1))
 }
 
@@ -156,6 +165,7 @@ impl<DB: Dialect> Settings<DB> {
                     return Ok(Attempt::Run(unit, Some(fingerprint)));
                 }
                 SqlClaimed::Existing(record) => record,
+                other => return Err(reject::lock_error(LockError::Unsupported(format!("{other:?}")))),
             };
             let patience = self.wait.saturating_sub(started.elapsed());
             match record.state {
@@ -174,10 +184,17 @@ impl<DB: Dialect> Settings<DB> {
         unit: &UnitOfWork<DB>,
         has_key: bool,
     ) -> Result<Verdict<S::Error>, LockError> {
-        let (mut head, body) = match inner.run(request).await {
-            Ok(response) => response.into_parts(),
-            failed => return Ok(Verdict::RollBack(failed)),
+        let (mut head, body) = match effect::run(inner, request).await {
+            Ok((_, Effect::Unknown)) => return Ok(Verdict::Interrupted("lost")),
+            Ok((response, _)) => response.into_parts(),
+            Err(error) => return Ok(Verdict::RollBack(Err(error))),
         };
+        if let Err(error) = unit.check()
+            && is_passing(&error)
+            && grpc::status(&head).is_server_error()
+        {
+            return Ok(Verdict::Interrupted(reject::logged(error).code()));
+        }
         let is_webhook = has_key && self.admission.as_ref().is_some_and(|admission| admission.webhook);
         if !commits(&head, &head.headers, is_webhook) {
             return Ok(Verdict::RollBack(Ok(Response::from_parts(head, body))));

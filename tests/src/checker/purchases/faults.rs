@@ -90,11 +90,14 @@ impl Stage<'_> {
             // No delay that an earlier fault has left may count against this one.
             self.clients.until_at_most(0).await;
             self.clients.buy_each_sku(other).await;
-            self.at_a_random_moment(random).await;
+            self.clients.start_a_few(random).await;
+            // The other instance may have taken them all.
+            let began = Instant::now();
+            while self.database.rows(&open).await.is_empty() && began.elapsed() < WORK * 20 {}
             self.instances[victim].process.freeze();
             let frozen = Instant::now();
             // What it had sent is still arriving.
-            sleep(self.plan.lease / 4).await;
+            sleep(self.plan.lease / 10).await;
             let transactions = self.database.rows(&open).await.concat();
             if transactions.is_empty() {
                 self.instances[victim].process.thaw();
