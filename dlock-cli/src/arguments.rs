@@ -16,15 +16,15 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "dlockctl", bin_name = "dlockctl", version)]
 pub(crate) struct Arguments {
-    #[command(flatten)]
-    pub(crate) store: Store,
-
-    /// Print one JSON object a line
-    #[arg(long, global = true)]
-    pub(crate) json: bool,
-
     #[command(subcommand)]
     pub(crate) command: Command,
+
+    /// Print one JSON object a line
+    #[arg(long, global = true, display_order = 99)]
+    pub(crate) json: bool,
+
+    #[command(flatten)]
+    pub(crate) store: Store,
 }
 
 #[derive(Subcommand)]

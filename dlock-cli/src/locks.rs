@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     output::{Listed, Output, note},
-    store::Store,
+    store::{Store, patiently},
     text::{self, or_dash},
 };
 
@@ -39,7 +39,7 @@ async fn list(locker: &Locker, prefix: &str, mut output: Output) -> Result<()> {
     loop {
         output.page(&page.locks)?;
         let Some(cursor) = page.next else { break };
-        page = first().after(cursor).await?;
+        page = patiently(|| first().after(&cursor)).await?;
     }
     output.end_list("no locks found");
     Ok(())

@@ -5,12 +5,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use dlock_core::{
-    Builder, Locker,
+    Builder, LockError, Locker,
     backend::{Options, StoreUrl},
 };
 
+use crate::output::note;
+
+const ATTEMPTS_AT_A_PAGE: usize = 5;
+
 #[derive(Args)]
-#[command(about = None, long_about = None)]
+#[command(about = None, long_about = None, next_help_heading = "Store", next_display_order = 100)]
 pub(crate) struct Store {
     /// The application's lock store, with the same options, such as `redis://127.0.0.1?prefix=shop:`
     #[arg(long, env = "DLOCK_URL", hide_env_values = true, global = true)]
@@ -77,4 +81,19 @@ impl Store {
 /// To an application, missing tables call for a migration. To a visitor, they mean the wrong database.
 pub(crate) fn doubt_the_database(error: &str) -> anyhow::Error {
     anyhow!(error.replace("run their migration", "is this the application's database and schema?"))
+}
+
+/// Asks for a later page of a list. A short outage must not waste the minutes that a long list has taken.
+pub(crate) async fn patiently<T, F>(page: impl Fn() -> F) -> Result<T, LockError>
+where
+    F: IntoFuture<Output = Result<T, LockError>>,
+{
+    for _ in 1..ATTEMPTS_AT_A_PAGE {
+        match page().await {
+            Err(error @ LockError::Unavailable { .. }) => note(format!("{error}; trying again")),
+            answer => return answer,
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    page().await
 }

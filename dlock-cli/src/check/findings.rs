@@ -104,7 +104,7 @@ impl Deployment {
             (Some(cause), _) => findings.extend([
                 NotGuaranteed(format!("Losing the machine loses what Redis has stored: {cause}.")),
                 Change(
-                    "To survive that, add a replica under Sentinel or Cluster, and `replicas=1` to the URL.",
+                    "To survive the loss of a machine, add a replica under Sentinel or Cluster, and `replicas=1` to the URL.",
                 ),
             ]),
             (None, "" | "0") => findings.extend([

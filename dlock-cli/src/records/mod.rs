@@ -13,7 +13,7 @@ pub(crate) use self::source::{Database, Source};
 use self::{describe::describe, reply::Reply};
 use crate::{
     output::{Listed, Output, note},
-    store::Store,
+    store::{Store, patiently},
 };
 
 #[derive(Subcommand)]
@@ -102,7 +102,7 @@ async fn list(source: &Source, state: Option<State>, key: Option<&str>, mut outp
         }
         output.page(&page.records)?;
         let Some(cursor) = page.next else { break };
-        page = first().after(cursor).await?;
+        page = patiently(|| first().after(&cursor)).await?;
     }
     output.end_list("no records found");
     Ok(())

@@ -155,12 +155,11 @@ async fn give_orders(
 ) -> Result<Infallible> {
     let mut ticks = interval((lease / 20).min(Duration::from_millis(100)));
     loop {
-        tokio::select! {
-            _ = ticks.tick() => orders.send(Order::run_for(|| guard.trusted_for())).await?,
-            signal = signals.next() => if !signals::came_from_terminal(signal) {
-                orders.send(Order::Pass(signal)).await?;
-            },
-        }
+        let order = tokio::select! {
+            _ = ticks.tick() => Order::run_for(|| guard.trusted_for()),
+            signal = signals.next() => Order::Pass(signal),
+        };
+        orders.send(order).await?;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fs, future::poll_fn, io, task::Poll};
 
-use rustix::process::{Signal, getpid};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{self, SignalKind};
 
 use super::descendants::Stat;
@@ -35,8 +35,10 @@ impl Signals {
     }
 }
 
-/// A terminal sends Ctrl-C to the command as well, and many programs take a second one as "abort at once".
-pub(super) fn came_from_terminal(signal: Signal) -> bool {
-    [Signal::INT, Signal::QUIT].contains(&signal)
-        && Stat::of(getpid()).is_some_and(|own| own.is_in_foreground)
+/// A terminal has sent Ctrl-C to a command in its foreground, and many take a second one as "abort at once".
+pub(super) fn pass_on(signal: Signal, command: Pid) {
+    let is_from_keyboard = [Signal::INT, Signal::QUIT].contains(&signal);
+    if !(is_from_keyboard && Stat::of(command).is_some_and(|command| command.is_in_foreground)) {
+        _ = kill_process(command, signal);
+    }
 }

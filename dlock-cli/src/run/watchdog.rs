@@ -6,14 +6,14 @@ use std::{
 };
 
 use clap::Args;
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use rustix::process::{Pid, Signal, getpid};
 use tokio::time::timeout;
 
 use super::{
     CANNOT_START, FAILED, LOST, NOT_FOUND, SIGNALLED,
     descendants::{Descendants, Stat},
     orders::{self, Order, Receiver, Sender},
-    signals::Signals,
+    signals::{Signals, pass_on},
 };
 use crate::output::note;
 
@@ -79,7 +79,7 @@ async fn obey(mut orders: Receiver, mut deadline: Duration, command: &Cell<Optio
     while let Ok(Some(order)) = timeout(deadline.saturating_sub(orders::now()), orders.next()).await {
         match order {
             Order::RunUntil(time) => deadline = time,
-            Order::Pass(signal) => _ = command.get().map(|command| kill_process(command, signal)),
+            Order::Pass(signal) => _ = command.get().map(|command| pass_on(signal, command)),
         }
     }
 }

@@ -1,6 +1,11 @@
 //! `dlockctl locks` and `check`, on every store.
 
-use std::{collections::BTreeSet, process::Stdio};
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{BufRead, BufReader},
+    process::Stdio,
+};
 
 use dlock_core::Locker;
 use dlock_tests::{
@@ -99,7 +104,7 @@ async fn keys_and_labels_are_printed_as_text() {
 }
 
 #[tokio::test]
-async fn a_long_list_is_whole_and_ends_quietly_when_its_reader_leaves() {
+async fn a_long_list_is_whole_rides_out_a_stall_and_ends_quietly_when_its_reader_leaves() {
     let redis = Redis::start().await;
     let fill = "for i=1,3000 do redis.call('SET', 'lock:k' .. i, 'theirs') end";
     redis::cmd("EVAL").arg(fill).arg(0).exec_async(&mut redis.connect().await.unwrap()).await.unwrap();
@@ -107,6 +112,18 @@ async fn a_long_list_is_whole_and_ends_quietly_when_its_reader_leaves() {
     let locks = ctl.ask("locks list --json").await.objects();
     assert_eq!(locks.iter().map(|lock| lock["key"].as_str()).collect::<BTreeSet<_>>().len(), 3000);
     assert_eq!(ctl.ask("locks list").await.text().matches("WAITERS").count(), 1);
+
+    // The list is longer than a pipe holds, so it cannot end before it is read.
+    let mut command = ctl.command("locks list --timeout 2s", &[]);
+    let mut listing =
+        Process::spawn(command.stdout(Stdio::piped()).stderr(File::create(ctl.path("err")).unwrap()));
+    let mut lines = BufReader::new(listing.0.stdout.take().unwrap()).lines();
+    lines.next();
+    redis.process.freeze();
+    let rest = tokio::task::spawn_blocking(|| lines.count());
+    assert!(ctl.until_lines("err", 1).await.contains("trying again"));
+    redis.process.thaw();
+    assert_eq!((status_of(&mut listing).await, rest.await.unwrap()), (Some(0), 3000));
 
     let mut listing = Process::spawn(ctl.command("locks list", &[]).stdout(Stdio::piped()));
     drop(listing.0.stdout.take());

@@ -127,20 +127,31 @@ async fn under_nohup_the_command_still_ignores_a_hang_up() {
 async fn on_a_terminal_the_command_reads_it_and_gets_one_ctrl_c() {
     let redis = Redis::start().await;
     let ctl = Ctl::on(redis.url());
-    // Python counts each signal, where a shell would merge two.
-    let program = "import signal, time
-signal.signal(signal.SIGINT, lambda *_: print('interrupt', file=open('log', 'a')))
-print(input(), file=open('log', 'a'))
-time.sleep(3)";
+    // The watchdog stands still until the terminal's signal is taken, or a second would merge with it.
+    let program = "import os, signal
+def log(text): print(text, file=open('log', 'a'))
+def interrupts(seconds): return 'interrupt' if signal.sigtimedwait([signal.SIGINT], seconds) else 'quiet'
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+os.kill(os.getppid(), signal.SIGSTOP)
+log(input())
+log(interrupts(30))
+os.kill(os.getppid(), signal.SIGCONT)
+second = interrupts(1)
+os.setpgid(0, 0)
+log(second)
+log(interrupts(30))";
     std::fs::write(ctl.path("job.py"), program).unwrap();
     let mut script = ctl.program("script");
-    script.args(["-qec", &format!("exec {PROGRAM} run job -- python3 job.py"), "/dev/null"]);
+    script.args(["-qec", &format!("exec {PROGRAM} run job --lease 10m -- python3 job.py"), "/dev/null"]);
     let mut terminal =
         Process::spawn(script.env("SHELL", "/bin/sh").stdin(Stdio::piped()).stdout(Stdio::null()));
     let mut keyboard = terminal.0.stdin.take().unwrap();
     keyboard.write_all(b"yes\n").unwrap();
     ctl.until_lines("log", 1).await;
     keyboard.write_all(b"\x03").unwrap();
+    // It has left the foreground, as `timeout` does, so now only dlockctl can tell it.
+    ctl.until_lines("log", 3).await;
+    keyboard.write_all(b"\x03").unwrap();
     assert_eq!(status_of(&mut terminal).await, Some(0));
-    assert_eq!(ctl.read("log"), "yes\ninterrupt\n");
+    assert_eq!(ctl.read("log"), "yes\ninterrupt\nquiet\ninterrupt\n");
 }
