@@ -2,7 +2,7 @@
 # Every check but the tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-tests/install.sh shellcheck=shellcheck lua-check=luacheck flake8=/usr/bin/flake8 mypy=/usr/bin/mypy \
+tests/install.sh shellcheck=shellcheck eslint=/usr/bin/eslint lua-check=luacheck flake8=/usr/bin/flake8 mypy=/usr/bin/mypy \
   python3-typeshed=/usr/lib/python3/dist-packages/redis-stubs
 
 bench=(--manifest-path tests/bench/Cargo.toml)
@@ -23,6 +23,7 @@ done
 RUSTDOCFLAGS="-D warnings" cargo doc --workspace --all-features --no-deps
 
 shellcheck .ci/run tests/*.sh tests/bench/*.sh
+NODE_PATH=/usr/share/nodejs /usr/bin/eslint --format unix examples/order-service/src/page
 /usr/bin/flake8 --max-line-length 110 tests/interop tests/floors.py
 /usr/bin/mypy --strict --cache-dir target/mypy tests/interop tests/floors.py
 javac -Xlint:all,-path,-classfile -Werror -d target/java tests/interop/*.java \

@@ -16,6 +16,8 @@ pub(crate) enum AppError {
     SoldOut { left: i64 },
     #[error("A later holder of the lock has taken over, so nothing was changed.")]
     StaleToken,
+    #[error("The purchase failed after it had taken the stock, as X-Demo asked.")]
+    FailedOnRequest,
     // `From<LockError>` is all that `#[distributed_lock]` asks of an error type.
     #[error(transparent)]
     Lock(#[from] LockError),
@@ -40,6 +42,7 @@ impl IntoResponse for AppError {
             Self::UnknownSku => (StatusCode::NOT_FOUND, "unknown-sku", "Unknown sku"),
             Self::SoldOut { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "sold-out", "Sold out"),
             Self::StaleToken => (StatusCode::CONFLICT, "stale-token", "Stale token"),
+            Self::FailedOnRequest => (StatusCode::INTERNAL_SERVER_ERROR, "failed-on-request", "Failed"),
             Self::Lock(error) => return Problem::from(error).into_response(),
             Self::Db(error) => {
                 tracing::error!(%error, "the database failed");

@@ -6,6 +6,7 @@ mod error;
 mod input;
 mod operations;
 mod orders;
+mod page;
 mod pools;
 mod purchases;
 mod server;
@@ -14,8 +15,7 @@ mod stock;
 use std::{error::Error, io, net::SocketAddr, process::ExitCode, time::Duration};
 
 use axum::{
-    Router,
-    response::Html,
+    Router, middleware,
     routing::{get, post},
 };
 use clap::Parser;
@@ -49,7 +49,7 @@ impl<DB: Db> Clone for App<DB> {
 impl<DB: Db> App<DB> {
     /// Stands in for a payment provider or a warehouse.
     async fn call_upstream(&self) {
-        tokio::time::sleep(self.work).await;
+        page::demo::time_upstream(tokio::time::sleep(self.work)).await;
     }
 
     /// Commits `work` by itself, fenced by whatever locks the caller holds.
@@ -112,7 +112,8 @@ async fn serve<DB: Db>(config: Config, pool: Pool<DB>) -> Result<(), Box<dyn Err
     let app = App { locker, records, pool, sql, work, body_timeout: config.body_timeout };
 
     let routes = if config.unprotected { unprotected_routes(&app) } else { guarded_routes(&app)? };
-    let routes = routes.merge(operations).route("/", get(Html(include_str!("page.html"))));
+    let routes = routes.layer(middleware::from_fn(page::demo::observe));
+    let routes = routes.merge(operations).merge(page::routes(!config.unprotected));
     let stop = server::stop_signal()?;
     announce(address);
     server::serve(listener, routes.with_state(app.clone()), stop).await?;

@@ -10,6 +10,7 @@ use crate::{
     db::{Db, Order},
     error::AppError,
     input::{NewOrder, User},
+    page::demo,
     stock::left_after,
 };
 
@@ -35,5 +36,6 @@ pub(crate) async fn purchase_unprotected<DB: Db>(
     // A crash from here on runs this again, so a real call takes `IdempotencyKey::scoped` as its own key.
     app.call_upstream().await;
     DB::write_stock(&mut tx, &new.sku, left).await?;
+    demo::fail_if_asked()?;
     Ok((StatusCode::CREATED, Json(DB::insert_order(&mut tx, &user, &new, true).await?)))
 }

@@ -1,96 +1,177 @@
-//! The page, in Chromium, driven over WebDriver.
+//! The page, in a real browser.
 
-use std::{os::unix::process::CommandExt, process::Command};
+use std::time::Duration;
 
 use dlock_core::Locker;
 use dlock_tests::{eventually, redis::Redis, service::Service};
-use rustix::process::{Pid, Signal, geteuid, kill_process_group};
-use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use super::stores::Store;
+use super::{
+    shop::{instance, program},
+    webdriver::Browser,
+};
 
-const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                     --disable-component-update --disable-sync --disable-dev-shm-usage";
+const CHARGED_ONCE: &str = "1 order for one key: charged once";
 
-struct Browser {
-    driver: Service,
-    session: String,
-    folder: TempDir,
+#[track_caller]
+fn assert_guarded(verdicts: &[String], sold: &str, taken: u32) {
+    let [rush, clicks, retry, failure] = verdicts else { panic!("{verdicts:?}") };
+    assert_eq!(*rush, format!("Sold {sold}: none oversold"));
+    // A browser that is starved of time can outlast the window for duplicates.
+    assert!(clicks == "1 order from 20 clicks: charged once" || clicks.ends_with("no duplicate"), "{clicks}");
+    assert_eq!(retry, CHARGED_ONCE);
+    assert_eq!(*failure, format!("1 order, {taken} taken from stock: landed once"));
 }
 
-impl Browser {
-    async fn open(url: &str) -> Self {
-        let folder = TempDir::new().unwrap();
-        let driver = Service::start(|port| {
-            let mut command = Command::new("chromedriver");
-            command.arg(format!("--port={port}")).env("TMPDIR", folder.path()).process_group(0);
-            command
-        });
-        let mut browser = Self { driver: driver.await, session: String::new(), folder };
-        let profile = format!("--user-data-dir={}", browser.folder.path().join("profile").display());
-        // Chromium's sandbox refuses to start as root.
-        let unconfined = geteuid().is_root().then_some("--no-sandbox");
-        let flags: Vec<_> = FLAGS.split_whitespace().chain([&*profile]).chain(unconfined).collect();
-        let wanted =
-            json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": flags } } } });
-        browser.session = format!("/{}", browser.post("", wanted).await["sessionId"].as_str().unwrap());
-        browser.post("/url", json!({ "url": url })).await;
-        browser
-    }
-
-    async fn post(&self, path: &str, body: Value) -> Value {
-        let reply =
-            self.driver.send(&format!("POST /session{}{path}", self.session), &[], &body.to_string()).await;
-        assert_eq!(reply.status, 200, "{reply:?}");
-        reply.json()["value"].take()
-    }
-
-    async fn click(&self, id: &str) {
-        let found =
-            self.post("/element", json!({ "using": "css selector", "value": format!("#{id}") })).await;
-        let element = found.as_object().and_then(|found| found.values().next()?.as_str()).unwrap();
-        self.post(&format!("/element/{element}/click"), json!({})).await;
-    }
-
-    async fn text(&self, id: &str) -> String {
-        let script = "return document.getElementById(arguments[0]).innerText";
-        self.post("/execute/sync", json!({ "script": script, "args": [id] })).await.as_str().unwrap().into()
-    }
-
-    async fn outcome(&self, button: &str, output: &str) -> String {
-        self.click(button).await;
-        eventually("the page has its replies", || async { self.text(output).await != "Sending…" }).await;
-        self.text(output).await
-    }
+/// Presses a button, and gives every card's verdict once the page is idle again.
+async fn verdicts_after(page: &Browser, button: &str) -> Vec<String> {
+    page.click(button).await;
+    page.until("#run-all:enabled", "").await;
+    page.texts(".verdict").await
 }
 
-/// The browser's processes are in the group that the driver leads.
-impl Drop for Browser {
-    fn drop(&mut self) {
-        _ = kill_process_group(Pid::from_child(&self.driver.process.0), Signal::KILL);
+/// Whether any two bars of this kind in the rush's timeline are drawn over the same time.
+async fn bars_overlap(page: &Browser, kind: &str) -> bool {
+    let spans = format!(
+        "[...document.querySelectorAll('#rush .row .{kind}')]
+            .map(bar => [bar.style.left, bar.style.width].map(parseFloat)).sort((a, b) => a[0] - b[0])"
+    );
+    let spans: Vec<(f64, f64)> = serde_json::from_value(page.evaluate(&spans).await).unwrap();
+    assert!(spans.len() >= 10, "{spans:?}");
+    spans.windows(2).any(|pair| pair[0].0 + pair[0].1 > pair[1].0)
+}
+
+#[tokio::test]
+async fn with_the_guards_on_two_visitors_each_get_good_verdicts() {
+    let service = instance("--work-ms 30").await;
+    let url = service.url();
+    let (page, other) = tokio::join!(Browser::open(&url), Browser::open(&url));
+    page.until("#status", "Guards are on").await;
+    let (ours, theirs) = tokio::join!(verdicts_after(&page, "#run-all"), verdicts_after(&other, "#run-all"));
+    assert_guarded(&ours, "10 of 10", 1);
+    assert_guarded(&theirs, "10 of 10", 1);
+    assert_eq!(page.texts(".verdict[data-tone=good]").await.len(), 4);
+
+    assert!(!bars_overlap(&page, "holding").await);
+    assert_eq!(page.texts("#rush .row .refused").await.len(), 10);
+    assert_eq!(page.texts("#clicks .row :is(.refused, .holding)").await.len(), 20);
+    let answers = page.texts("#retry .answer strong").await;
+    assert!(
+        answers[0].ends_with(", new") && answers[1] == answers[0].replace("new", "replayed"),
+        "{answers:?}"
+    );
+    let attempts = page.texts("#failure .answer").await;
+    let expected =
+        [("No order", "Rolled back. Stock: 10"), (", new", "Stock: 9"), (", replayed", "Stock: 9")];
+    assert_eq!(attempts.len(), 3);
+    for (shown, (order, stock)) in attempts.iter().zip(expected) {
+        assert!(shown.contains(order) && shown.ends_with(stock), "{attempts:?}");
     }
 }
 
 #[tokio::test]
-async fn the_page_shows_each_guard_at_work_and_the_locks_as_text() {
-    let redis = Redis::start().await;
-    let shop = redis.shop("--work-ms 20").await;
-    let page = Browser::open(&shop.one.url()).await;
+async fn with_the_guards_off_every_verdict_is_bad() {
+    let service = instance("--unprotected --work-ms 300").await;
+    let page = Browser::open(&service.url()).await;
+    page.until("#status", "Guards are off").await;
+    let others = [
+        "20 orders from 20 clicks: charged 20 times",
+        "2 orders for one key: charged twice",
+        "2 orders, 2 taken from stock: charged twice",
+    ];
+    let verdicts = verdicts_after(&page, "#run-all").await;
+    // A browser that is starved of time sends fewer at once, and oversells by less.
+    assert!(verdicts[0].ends_with(" of 10: oversold") && verdicts[1..] == others, "{verdicts:?}");
+    assert_eq!(page.texts(".verdict[data-tone=bad]").await.len(), 4);
+    assert!(bars_overlap(&page, "unguarded").await);
 
-    let checkouts = page.outcome("checkout", "checkout-result").await;
-    assert_eq!(checkouts, "1 × 201 Created\n19 × 409 Duplicate request\nOrders made: 1");
-    assert_eq!(page.outcome("order", "order-result").await, "201 Created: order 2\nOrders made: 1");
-    assert_eq!(page.outcome("retry", "order-result").await, "201 Created: order 2, replayed\nOrders made: 1");
-    let reservations = page.outcome("reserve", "reserve-result").await;
-    assert_eq!(reservations, "10 × 200 OK\n10 × 422 Sold out\nLeft in stock: 0");
+    page.fill("#stock", "100").await;
+    assert!(verdicts_after(&page, "#rush .run").await[0].ends_with("miscounted"));
+}
 
-    let (locker, key) = (Locker::connect(redis.url()).await.unwrap(), "<b>key</b>");
-    let holder = locker.lock(key).label("<i>label</i>").await.unwrap();
-    let waiter = tokio::spawn(locker.lock(key).wait_forever().into_future());
-    let is_shown = |row: &str| row.starts_with("<b>key</b>\t<i>label</i> (") && row.ends_with("\t1");
-    eventually("the lock is shown", || async { page.text("locks").await.lines().any(is_shown) }).await;
-    drop(holder);
-    drop(waiter.await);
-    eventually("the lock is gone", || async { !page.text("locks").await.contains(key) }).await;
+#[tokio::test]
+async fn the_visitor_sets_the_stock_the_quantity_and_the_user() {
+    let service = instance("--work-ms 0").await;
+    let page = Browser::open(&service.url()).await;
+    let fill = async |values: [&str; 3]| {
+        for (field, value) in ["#stock", "#quantity", "#user"].into_iter().zip(values) {
+            page.fill(field, value).await;
+        }
+    };
+    fill(["1.5", "0", " "]).await;
+    assert_eq!(verdicts_after(&page, "#run-all").await, ["Not run yet"; 4]);
+    let errors = [
+        "The stock must be a whole number from 0 to 1,000,000.",
+        "The quantity must be a whole number from 1 to 1,000,000.",
+        "Give the user a name.",
+    ];
+    assert_eq!(page.texts(".errors p").await, errors);
+
+    fill([" ７ ", "3", "<b>Zoë 注文</b>"]).await;
+    assert_eq!(page.texts(".errors p").await, [""; 3]);
+    assert_guarded(&verdicts_after(&page, "#run-all").await, "6 of 7", 3);
+
+    page.fill("#quantity", "8").await;
+    assert!(verdicts_after(&page, "#retry-again").await[2].starts_with("Refused"));
+    page.fill("#user", "bob").await;
+    assert!(verdicts_after(&page, "#retry-again").await[2].starts_with("1 order each"));
+    assert!(
+        verdicts_after(&page, "#failure .run").await[3].starts_with("No verdict: this needs enough stock")
+    );
+}
+
+#[tokio::test]
+async fn a_service_that_hangs_stops_or_restarts_is_announced_and_what_is_old_is_marked() {
+    let mut service = instance("--work-ms 1000").await;
+    let page = Browser::open(&service.url()).await;
+    assert_eq!(verdicts_after(&page, "#retry .run").await[2], CHARGED_ONCE);
+    page.click("#rush .run").await;
+    page.until("#lock-rows", "stock:apple-").await;
+
+    service.process.freeze();
+    page.until("#status", "The service is not answering").await;
+    page.until("#rush .verdict", "No verdict: the service stopped answering").await;
+    page.until("#locks.stale", "Stale: last seen at").await;
+    page.until("#retry.stale", "Stale: the service is not answering").await;
+    assert!(page.texts("button:enabled").await.is_empty());
+
+    service.process.thaw();
+    page.until("#status", "Guards are on").await;
+    eventually("nothing is stale", || async { page.texts(".stale").await.is_empty() }).await;
+
+    service.process.kill();
+    page.until("#status", "The service is not answering").await;
+    let again = program(&format!("--listen 127.0.0.1:{} --unprotected", service.port));
+    let _again = Service::start_on(service.port, again).await;
+    page.until("#status", "Guards are off").await;
+    page.until("#retry.stale", "Stale: the service has restarted").await;
+}
+
+#[tokio::test]
+async fn on_a_phone_it_fits_shows_locks_as_text_and_tells_of_a_store_that_is_down() {
+    let mut redis = Redis::start().await;
+    let service = instance(&format!("--work-ms 10 --backend {}", redis.url())).await;
+    let page = Browser::open(&service.url()).await;
+    page.become_a_phone(320).await;
+    assert_guarded(&verdicts_after(&page, "#run-all").await, "10 of 10", 1);
+
+    let (locker, key) = (Locker::connect(redis.url()).await.unwrap(), format!("<b>{}</b>", "key".repeat(40)));
+    let _holder = locker.lock(&key).label("<i>label</i>").await.unwrap();
+    let _waiter = tokio::spawn(locker.lock(&key).wait(Duration::from_secs(600)).into_future());
+    let is_shown =
+        |row: &String| row.starts_with(&key) && row.contains("<i>label</i> (") && row.ends_with("\n1");
+    eventually("the lock is shown", || async { page.texts("#lock-rows tr").await.iter().any(is_shown) })
+        .await;
+    let widest =
+        "Math.max(...[...document.querySelectorAll('body *')].map(one => one.getBoundingClientRect().right))";
+    assert_eq!(
+        page.evaluate(&format!("[{widest}, document.documentElement.scrollWidth]")).await,
+        serde_json::json!([320, 320])
+    );
+
+    redis.stop();
+    page.until("#status", "The lock store is not answering").await;
+    page.until("#locks.stale", "Stale: last seen at").await;
+    assert!(
+        verdicts_after(&page, "#clicks .run").await[1].starts_with("No verdict: the service answered 503")
+    );
 }

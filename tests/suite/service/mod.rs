@@ -7,3 +7,4 @@ mod purchases;
 mod scenarios;
 mod shop;
 mod stores;
+mod webdriver;
