@@ -17,7 +17,10 @@ async fn directly_under_hostile_defaults() {
                     bytea_output = escape\ntimezone = 'Pacific/Kiritimati'\nlog_lock_waits = on";
     let server = Postgres::with(defaults).await;
     suites(server.url()).await;
-    assert!(!server.log().contains("deadlock"), "{}", server.log());
+    // Each would be retried, and so pass unseen.
+    for failure in ["deadlock", "could not serialize"] {
+        assert!(!server.log().contains(failure), "{failure}");
+    }
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ async fn behind_proxy(lease: Duration) -> (Postgres, Proxy, Locker) {
 #[tokio::test]
 async fn a_request_whose_reply_was_lost_finds_its_own_lock() {
     let (server, proxy, locker) = behind_proxy(LONG_LEASE).await;
-    proxy.trap("dlock_lock(", Trap::LoseReply);
+    proxy.trap("dlock_take(", Trap::LoseReply);
     let guard = locker.try_lock("a").await.unwrap();
     assert!(proxy.trap_has_sprung());
     guard.release().await.unwrap();

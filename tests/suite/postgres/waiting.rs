@@ -83,6 +83,20 @@ async fn no_message_is_sent_unless_someone_waits() {
 }
 
 #[tokio::test]
+async fn a_dropped_guard_goes_ahead_of_the_next_call_though_another_has_waited() {
+    let server = Postgres::start().await;
+    let (one, other) = (locker(server.url(), LONG_LEASE).await, locker(server.url(), LONG_LEASE).await);
+    let guards = [one.lock("a").await.unwrap(), one.lock("b").await.unwrap()];
+    assert_busy(other.lock("a").wait(Duration::from_millis(50)).await);
+    other.shutdown().await;
+    drop(guards);
+    for guard in join_all(["a", "b"].map(|key| one.try_lock(key).into_future())).await {
+        guard.unwrap().release().await.unwrap();
+    }
+    assert_eq!(rows(&server).await, 0);
+}
+
+#[tokio::test]
 async fn a_free_key_is_not_busy_behind_a_crowd_that_has_crashed() {
     let server = Postgres::start().await;
     let locker = locker(server.url(), LONG_LEASE).await;

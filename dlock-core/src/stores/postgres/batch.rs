@@ -1,12 +1,11 @@
-//! Acquires, checks and releases as calls of `dlock_lock`, and renewals as calls of `dlock_renew`.
+//! Acquires, checks and releases, as calls of `dlock_lock` unless they are uncontended.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use parking_lot::Mutex;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use sqlx::Row;
 
 use super::{
@@ -14,11 +13,12 @@ use super::{
     inbox::Inbox,
     link::{Link, Reply},
     server::Server,
+    uncontended::Uncontended,
 };
 use crate::{
     LockError,
     backend::{
-        Grant, Owner, Request,
+        Grant, Request,
         batch::{Batches, Queued},
     },
 };
@@ -26,6 +26,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Action {
     Acquire,
+    /// An exclusive acquire of a key that is not known to be in use.
+    Take,
     /// Looks after a request that stands in line, and never puts one there.
     Check,
     Release,
@@ -58,31 +60,60 @@ pub(super) fn paused(left: Duration) -> LockError {
     )
 }
 
+/// An operation of a batch, with its outcome once it has one.
+pub(super) struct Slot<'a> {
+    queued: &'a Queued<LockBatches>,
+    pub(super) outcome: Option<Outcome>,
+}
+
+impl<'a> Slot<'a> {
+    pub(super) fn action(&self) -> Action {
+        self.queued.operation.0
+    }
+
+    pub(super) fn request(&self) -> &'a Request {
+        &self.queued.operation.1
+    }
+
+    /// An acquire whose caller has left must not be sent: its release may have gone ahead.
+    pub(super) fn is_due(&self) -> bool {
+        self.outcome.is_none() && (self.action() == Action::Release || self.queued.has_caller())
+    }
+}
+
 pub(super) struct LockBatches {
-    server: Arc<Server>,
-    link: Link,
-    inbox: Arc<Inbox>,
-    /// Held from the look at a batch's callers until it has its place on the link.
-    order: Mutex<()>,
+    pub(super) server: Arc<Server>,
+    pub(super) link: Link,
+    pub(super) inbox: Arc<Inbox>,
+    pub(super) uncontended: Arc<Uncontended>,
 }
 
 impl LockBatches {
-    pub(super) fn new(server: Arc<Server>, link: Link, inbox: Arc<Inbox>) -> Self {
-        Self { server, link, inbox, order: Mutex::new(()) }
+    async fn lock(&self, slots: &mut [Slot<'_>]) -> Result<(), LockError> {
+        let (mut slots, reply) = {
+            let _order = self.link.hold_order();
+            let slots: Vec<_> = slots.iter_mut().filter(|slot| slot.is_due()).collect();
+            if slots.is_empty() {
+                return Ok(());
+            }
+            let reply = self.link.call(self.encode(&slots));
+            (slots, reply)
+        };
+        self.decode(&mut slots, &reply.await?)
     }
 
-    fn encode(&self, batch: &[Queued<Self>]) -> Call {
-        let operations = || batch.iter().map(|queued| &queued.operation);
+    fn encode(&self, slots: &[&mut Slot]) -> Call {
+        let operations = || slots.iter().map(|slot| &slot.queued.operation);
         let requests = || operations().map(|(_, request)| request);
         let word = |(action, request): &(Action, Arc<Request>)| match action {
-            Action::Acquire if request.waits() => "wait",
-            Action::Acquire => "try",
+            Action::Acquire | Action::Take if request.waits() => "wait",
+            Action::Acquire | Action::Take => "try",
             Action::Check => "check",
             Action::Release => "release",
             Action::Restore => "restore",
         };
         let identity = |(action, request): &(Action, Arc<Request>)| {
-            matches!(action, Action::Acquire | Action::Restore).then(|| Hex(request.identity.to_string()))
+            (!matches!(action, Action::Check | Action::Release)).then(|| Hex(request.identity.to_string()))
         };
         Call::fenced("dlock_lock")
             .value(self.inbox.is_listening())
@@ -94,9 +125,9 @@ impl LockBatches {
             .array(operations().map(identity))
     }
 
-    fn decode(&self, batch: &[Queued<Self>], reply: &Reply) -> Result<Vec<Outcome>, LockError> {
-        let requests = || batch.iter().map(|queued| &queued.operation.1);
-        let leases: FxHashMap<_, _> = requests().map(|request| (request.owner, request.lease)).collect();
+    fn decode(&self, slots: &mut [&mut Slot], reply: &Reply) -> Result<(), LockError> {
+        let leases: FxHashMap<_, _> =
+            slots.iter().map(|slot| (slot.request().owner, slot.request().lease)).collect();
         let mut outcomes = FxHashMap::default();
         let mut otherwise = Outcome::Absent;
         for row in &reply.rows {
@@ -125,7 +156,10 @@ impl LockBatches {
                 _ => return Err(LockError::store("dlock_lock gave an answer of an unknown kind")),
             }
         }
-        Ok(requests().map(|request| *outcomes.get(&request.owner).unwrap_or(&otherwise)).collect())
+        for slot in slots {
+            slot.outcome = Some(*outcomes.get(&slot.request().owner).unwrap_or(&otherwise));
+        }
+        Ok(())
     }
 }
 
@@ -134,40 +168,10 @@ impl Batches for LockBatches {
     type Reply = Outcome;
 
     async fn send(&self, batch: &mut Vec<Queued<Self>>) -> Result<Vec<Outcome>, LockError> {
-        let reply = {
-            let _order = self.order.lock();
-            // An acquire whose caller has left must not be sent: its release may have gone ahead.
-            batch.retain(|queued| queued.operation.0 == Action::Release || queued.has_caller());
-            if batch.is_empty() {
-                return Ok(Vec::new());
-            }
-            self.link.call(self.encode(batch))
-        };
-        let reply = reply.await?;
-        self.decode(batch, &reply)
-    }
-}
-
-pub(super) struct Renewals {
-    pub(super) server: Arc<Server>,
-    pub(super) link: Link,
-}
-
-impl Batches for Renewals {
-    type Operation = (Arc<Request>, Duration);
-    /// Whether the lock is still the request's.
-    type Reply = bool;
-
-    async fn send(&self, batch: &mut Vec<Queued<Self>>) -> Result<Vec<bool>, LockError> {
-        batch.retain(Queued::has_caller);
-        let requests = || batch.iter().map(|queued| &queued.operation.0);
-        let call = Call::fenced("dlock_renew")
-            .array(requests().map(|request| self.server.key(&request.key)))
-            .array(requests().map(|request| request.owner))
-            .array(batch.iter().map(|queued| queued.operation.1));
-        let rows = self.link.call(call).await?.rows;
-        let renewed: FxHashSet<Option<Owner>> =
-            rows.iter().map(|row| row.owner(0)).collect::<Result<_, _>>()?;
-        Ok(requests().map(|request| renewed.contains(&Some(request.owner))).collect())
+        let mut slots: Vec<_> = batch.iter().map(|queued| Slot { queued, outcome: None }).collect();
+        self.uncontended.free(&mut slots).await?;
+        self.uncontended.take(&mut slots).await?;
+        self.lock(&mut slots).await?;
+        Ok(slots.into_iter().map(|slot| slot.outcome.unwrap_or(Outcome::Absent)).collect())
     }
 }

@@ -66,7 +66,7 @@ impl Lines {
     }
 
     /// Asks until the server has got past whoever has expired or gone.
-    pub(super) async fn take(&self, action: Action, request: &Arc<Request>) -> Result<Outcome, LockError> {
+    pub(super) async fn ask(&self, action: Action, request: &Arc<Request>) -> Result<Outcome, LockError> {
         loop {
             match self.batcher.submit((action, request.clone()), 1).await? {
                 Outcome::Again => {}
@@ -190,7 +190,10 @@ impl<'a> Waiter<'a> {
 
 impl Contender for Waiter<'_> {
     async fn attempt(&mut self) -> Result<Option<Grant>, LockError> {
-        match (self.lines.take(Action::Acquire, self.request).await?, &self.seat) {
+        let may_be_free = self.request.shape == Shape::Exclusive
+            && !self.lines.by_key.lock().contains_key(&self.request.key);
+        let action = if may_be_free { Action::Take } else { Action::Acquire };
+        match (self.lines.ask(action, self.request).await?, &self.seat) {
             (Outcome::Granted(grant), _) => Ok(Some(grant)),
             (Outcome::Waiting { place, wake }, Some(seat)) => {
                 let place = (place, self.request.owner);

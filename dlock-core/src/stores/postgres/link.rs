@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use sqlx::postgres::PgRow;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -39,6 +39,7 @@ pub(super) struct Link {
     /// The id of its row in `dlock_clients`.
     pub(super) client: i64,
     jobs: mpsc::UnboundedSender<Job>,
+    order: Arc<Mutex<()>>,
     failed_dial: Arc<Mutex<Option<LockError>>>,
 }
 
@@ -58,6 +59,11 @@ impl Link {
     /// Fails if the last attempt to connect did.
     pub(super) fn reach(&self) -> Result<(), LockError> {
         self.failed_dial.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// To be held from the decision to make a call until it is made, if no other may come between.
+    pub(super) fn hold_order(&self) -> MutexGuard<'_, ()> {
+        self.order.lock()
     }
 
     /// The call has its place in the order before this returns. It is skipped if the future is dropped in time.
@@ -98,7 +104,8 @@ impl Driver {
 
     fn spawn(mut self) -> Link {
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
-        let link = Link { client: self.client, jobs, failed_dial: self.failed_dial.clone() };
+        let link =
+            Link { client: self.client, jobs, order: Arc::default(), failed_dial: self.failed_dial.clone() };
         tokio::spawn(async move {
             while let Some((call, reply)) = queue.recv().await {
                 if !reply.is_closed() {

@@ -10,8 +10,10 @@ mod line;
 mod link;
 mod operate;
 mod records;
+mod renewals;
 mod server;
 mod target;
+mod uncontended;
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,13 +23,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::target::Target;
 use self::{
-    batch::{Action, LockBatches, Outcome, Renewals, paused},
+    batch::{Action, LockBatches, Outcome, paused},
     call::{Call, Columns},
     inbox::Inbox,
     line::{Lines, Waiter},
     link::Link,
     records::PostgresRecords,
+    renewals::Renewals,
     server::Server,
+    uncontended::Uncontended,
 };
 use crate::{
     LockError,
@@ -66,7 +70,13 @@ pub(crate) async fn connect_to(
     let (locking, renewing, bulk) =
         try_join3(link(server.patience()), link(server.patience()), link(server.timeout)).await?;
     let inbox = Arc::new(Inbox::default());
-    let batches = LockBatches::new(server.clone(), locking.clone(), inbox.clone());
+    let uncontended = Arc::new(Uncontended::new(server.clone(), locking.clone()));
+    let batches = LockBatches {
+        server: server.clone(),
+        link: locking.clone(),
+        inbox: inbox.clone(),
+        uncontended: uncontended.clone(),
+    };
     let records = PostgresRecords::start(&server, &bulk, &renewing);
     let renewals = Renewals { server: server.clone(), link: renewing.clone() };
     Ok(Box::new(Postgres {
@@ -78,6 +88,7 @@ pub(crate) async fn connect_to(
         ]
         .map(AbortOnDropHandle::new),
         records,
+        uncontended,
         server,
         locking,
         renewing,
@@ -92,6 +103,7 @@ struct Postgres {
     /// For what may be large or slow.
     bulk: Link,
     lines: Arc<Lines>,
+    uncontended: Arc<Uncontended>,
     renewals: Batcher<Renewals>,
     records: Arc<PostgresRecords>,
     _tasks: [AbortOnDropHandle<()>; 2],
@@ -114,12 +126,13 @@ impl Backend for Postgres {
 
     fn restore<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, bool> {
         Box::pin(async move {
-            let outcome = self.lines.take(Action::Restore, request).await?;
+            let outcome = self.lines.ask(Action::Restore, request).await?;
             Ok(matches!(outcome, Outcome::Granted(_)) && self.renew(request, lease).await?.is_some())
         })
     }
 
-    fn forget(&self, _: &Request) -> bool {
+    fn forget(&self, request: &Request) -> bool {
+        self.uncontended.forget(request.owner);
         true
     }
 

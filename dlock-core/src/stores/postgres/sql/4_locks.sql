@@ -1,9 +1,57 @@
 -- Batches of operations on locks. Each locks the rows of all its keys first, in their order, so none can deadlock.
 --
 -- The tables are small and then, for a moment, large. A plan made for either must do for both: hence the
--- settings, and no joins.
+-- settings, and no joins. Keys and identities are in hex.
 
--- Keys and identities are in hex. The actions are `try`, `wait`, `check`, `release`, and `restore`, which is a
+-- A release that a crash undoes leaves its lock to run out. With a short lease, that is not worth waiting for the disk.
+CREATE FUNCTION dlock_is_short(lease_ms bigint) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$ SELECT lease_ms <= 10000 $$;
+
+-- The common case at half the cost of dlock_lock: takes those of the keys, which must be in order, that nobody
+-- uses. They share a token. Answers the owners that it `missed`, between commas.
+CREATE FUNCTION dlock_take(me dlock_clients, lease_ms bigint, hex_identity text, keys text[], owners uuid[],
+  OUT missed text, OUT token bigint) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+  moment timestamptz := clock_timestamp();
+  its_lease interval := lease_ms * interval '1 ms';
+  its_identity bytea := decode(hex_identity, 'hex');
+  taken uuid[];
+BEGIN
+  WITH inserted AS (
+    INSERT INTO dlock_locks (key, owner, identity, lease, since, expires)
+    SELECT decode(unnest(keys), 'hex'), unnest(owners), its_identity, its_lease, moment, moment + its_lease
+    WHERE NOT EXISTS (SELECT FROM dlock_server WHERE paused_until > moment)
+    ON CONFLICT DO NOTHING RETURNING owner
+  ) SELECT array_agg(owner) INTO taken FROM inserted;
+  token := nextval('dlock_tokens');
+  IF cardinality(taken) IS DISTINCT FROM cardinality(owners) THEN
+    missed := array_to_string(ARRAY(SELECT unnest(owners) EXCEPT SELECT unnest(taken)), ',');
+  END IF;
+  IF taken IS NULL THEN
+    PERFORM set_config('synchronous_commit', 'off', true);
+  ELSIF current_setting('synchronous_commit') = 'off' THEN
+    PERFORM dlock_commit_durably();
+  END IF;
+END $$;
+
+-- Releases those of the keys that nobody else has come to. It needs no client, being harmless however late.
+CREATE FUNCTION dlock_free(lease_ms bigint, keys text[], owners uuid[], OUT missed text) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+  freed uuid[];
+  setting text;
+BEGIN
+  WITH deleted AS (
+    DELETE FROM dlock_locks WHERE key = ANY (ARRAY(SELECT decode(unnest(keys), 'hex'))) AND owner = ANY (owners)
+    RETURNING owner
+  ) SELECT array_agg(owner) INTO freed FROM deleted;
+  IF cardinality(freed) IS DISTINCT FROM cardinality(owners) THEN
+    missed := array_to_string(ARRAY(SELECT unnest(owners) EXCEPT SELECT unnest(freed)), ',');
+  END IF;
+  setting := CASE WHEN dlock_is_short(lease_ms) THEN set_config('synchronous_commit', 'off', true)
+    ELSE dlock_commit_durably() END;
+END $$;
+
+-- The actions are `try`, `wait`, `check`, `release`, and `restore`, which is a
 -- `try` that passes the line and the pause.
 -- Beside the answers of dlock_step it gives one `clock`, in microseconds, with the ms that a pause has left.
 CREATE FUNCTION dlock_lock(me dlock_clients, is_listening boolean, actions text[], keys text[], owners uuid[],
@@ -75,8 +123,7 @@ BEGIN
       END LOOP;
     END LOOP;
   END IF;
-  -- A release that a crash undoes leaves its lock to run out, which only a short lease makes harmless.
-  IF is_granting OR 'release' = ANY (actions) AND 10000 < ANY (leases_ms) THEN
+  IF is_granting OR 'release' = ANY (actions) AND NOT dlock_is_short(leases_ms[1]) THEN
     PERFORM dlock_commit_durably();
   ELSE
     PERFORM set_config('synchronous_commit', 'off', true);

@@ -134,7 +134,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION dlock_record_at(hex_prefix text, hex_id text) RETURNS SETOF dlock_record
-LANGUAGE sql STABLE SET enable_seqscan = off AS $$
+LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
   SELECT shown.* FROM dlock_claims claim, dlock_show(claim, statement_timestamp(), true) shown
   WHERE claim.prefix = decode(hex_prefix, 'hex') AND claim.id = decode(hex_id, 'hex') AND expires > statement_timestamp()
 $$;
