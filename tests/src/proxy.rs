@@ -126,7 +126,10 @@ impl Proxy {
 
     /// The open connections stay open, but never carry another byte. New ones work.
     pub fn strand(&self) {
-        std::mem::take(&mut self.shared.open.lock().strand).cancel();
+        let mut open = self.shared.open.lock();
+        // They can still be closed, but have nothing to deliver late.
+        let later = Open { close: open.close.clone(), ..Open::default() };
+        std::mem::replace(&mut *open, later).strand.cancel();
     }
 
     /// The open connections fall silent, but keep what their clients send, even if those then hang up,

@@ -38,6 +38,7 @@ async fn a_wrong_password_database_right_or_version() {
     assert_refused(wrong, "config", "password authentication failed").await;
     refused("absent", "database \"absent\" does not exist").await;
     refused("postgres", "permission denied for schema public").await;
+    refused("postgres?schema=ours", "in a new schema \"ours\", so run their migration").await;
     refused("postgres?tables=check", "are missing; run their migration").await;
     drop(locker(server.url(), LEASE).await);
     refused("postgres", "permission denied for table dlock_versions").await;
@@ -76,6 +77,14 @@ async fn a_standby_or_a_server_that_is_full_read_only_silent_or_down() {
         (free_port(), "refused"),
     ];
     join_all(cases.map(|(port, cause)| assert_refused(ann(port, "postgres"), "unavailable", cause))).await;
+}
+
+#[tokio::test]
+async fn a_failure_of_the_network_keeps_its_source() {
+    let connect = Locker::builder(ann(free_port(), "db")).connect();
+    let error = connect.await.unwrap_err();
+    let source = std::error::Error::source(&error).and_then(|source| source.downcast_ref());
+    assert!(matches!(source, Some(sqlx::Error::Io(_))), "{error:?}");
 }
 
 #[tokio::test]

@@ -11,7 +11,13 @@ enum Cause {
 
 impl From<Error> for LockError {
     fn from(error: Error) -> Self {
-        Self::from(&error)
+        let ours = Self::from(&error);
+        match error {
+            Error::Io(ref inner) if inner.get_ref().is_some_and(|inner| inner.is::<Self>()) => ours,
+            Error::Io(_) | Error::Tls(_) => ours.caused_by(error),
+            // The others may quote a row or the URL.
+            _ => ours,
+        }
     }
 }
 

@@ -68,7 +68,8 @@ impl Tables {
         }
         if found.is_none() && create {
             // The number is "dlock" in ASCII. The timeout keeps a frozen instance from holding up the rest.
-            let alone = "SET LOCAL idle_in_transaction_session_timeout = '10s'; \
+            let alone = "SET LOCAL client_min_messages = warning; \
+                         SET LOCAL idle_in_transaction_session_timeout = '10s'; \
                          SELECT pg_advisory_xact_lock(431315968875)";
             setup.execute(alone).await?;
             // Even with `IF NOT EXISTS`, making a schema takes a right that few roles have.
@@ -78,15 +79,16 @@ impl Tables {
                     .await?
                     .is_none()
             {
-                setup.execute(AssertSqlSafe(format!("CREATE SCHEMA {schema}"))).await?;
+                let made = setup.execute(AssertSqlSafe(format!("CREATE SCHEMA {schema}"))).await;
+                made.map_err(|error| self.not_made(error, &format!(" in a new schema {schema}")))?;
             }
             // A second `dlock_versions`, earlier in the path, would hide the tables that the first one lists.
             let beside = "SELECT set_config('search_path', relnamespace::regnamespace::text, true) \
                           FROM pg_class WHERE oid = to_regclass('dlock_versions')";
             setup.execute(beside).await?;
-            setup.execute(VERSIONS).await.map_err(|error| self.not_made(error))?;
+            setup.execute(VERSIONS).await.map_err(|error| self.not_made(error, ""))?;
             if self.stored_version(&mut *setup).await?.is_none() {
-                setup.execute(self.migration).await.map_err(|error| self.not_made(error))?;
+                setup.execute(self.migration).await.map_err(|error| self.not_made(error, ""))?;
             }
             found = self.stored_version(&mut *setup).await?;
         }
@@ -112,9 +114,9 @@ impl Tables {
         }
         if found.is_none() && create {
             let mut setup = connection.begin_with("BEGIN IMMEDIATE").await?;
-            setup.execute(VERSIONS).await.map_err(|error| self.not_made(error))?;
+            setup.execute(VERSIONS).await.map_err(|error| self.not_made(error, ""))?;
             if self.stored_version(&mut *setup).await?.is_none() {
-                setup.execute(self.migration).await.map_err(|error| self.not_made(error))?;
+                setup.execute(self.migration).await.map_err(|error| self.not_made(error, ""))?;
             }
             found = self.stored_version(&mut *setup).await?;
             setup.commit().await?;
@@ -145,13 +147,13 @@ impl Tables {
             Some(found) => format!("have version {found}, and this build needs version {version}"),
             None => "are missing; run their migration".into(),
         };
-        Err(LockError::config(format!("dlock's tables for {name} {reason}")))
+        Err(LockError::config(format!("dlock's `{name}` tables {reason}")))
     }
 
-    fn not_made(&self, error: sqlx::Error) -> LockError {
+    fn not_made(&self, error: sqlx::Error, place: &str) -> LockError {
         match error.into() {
             LockError::Config(reason) | LockError::Store(reason) => LockError::config(format!(
-                "dlock's tables for {} are missing and could not be made, so run their migration ({reason})",
+                "dlock's `{}` tables are missing and could not be made{place}, so run their migration ({reason})",
                 self.name
             )),
             outage => outage,

@@ -82,6 +82,8 @@ CREATE TABLE dlock_claims (
   reply bytea,
   PRIMARY KEY (prefix, id)
 );
+-- Compressing a large reply would take as long again as storing it, while others wait.
+ALTER TABLE dlock_claims ALTER reply SET STORAGE EXTERNAL;
 CREATE INDEX dlock_claims_by_expiry ON dlock_claims (expires);
 
 -- Owners that gave up a claim of which a copy may still be on its way.
