@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use crate::{
     measure::{Rounds, counter, median, quantile},
+    postgres::Connections,
     report::Report,
     throughput::clients,
 };
@@ -17,9 +18,10 @@ use crate::{
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 #[derive(Clone)]
-enum Contestant {
+pub enum Contestant {
     Dlock(Locker),
     Rslock(LockManager),
+    Advisory(Connections),
 }
 
 struct Turn {
@@ -54,20 +56,25 @@ impl Contestant {
                 let lock = manager.lock("hot", Duration::from_secs(10)).await.unwrap();
                 (hold().await, manager.unlock(&lock).await).0
             }
+            Self::Advisory(connections) => {
+                let guard = connections.lock(-1).await;
+                (hold().await, connections.release(guard).await).0
+            }
         }
     }
 }
 
-struct Outcome {
+pub struct Outcome {
     /// Sorted, in milliseconds.
-    waits: Vec<f64>,
-    busy: f64,
-    unfairness: f64,
+    pub waits: Vec<f64>,
+    pub busy: f64,
+    pub unfairness: f64,
     commands: f64,
 }
 
-async fn contend(clients: &[Contestant], redis: &Redis, length: Duration) -> Outcome {
-    let (commands_before, started) = (counter(redis, "total_commands_processed").await, Instant::now());
+/// `commands` reads the server's count of them.
+pub async fn contend(clients: &[Contestant], commands: impl AsyncFn() -> f64, length: Duration) -> Outcome {
+    let (commands_before, started) = (commands().await, Instant::now());
     // Turns after the end still count as waits, but not towards how busy the lock was.
     let task = |client: Contestant| async move {
         let (mut turns, mut held) = (Vec::new(), Duration::ZERO);
@@ -88,7 +95,7 @@ async fn contend(clients: &[Contestant], redis: &Redis, length: Duration) -> Out
     Outcome {
         busy: held.iter().sum::<Duration>().div_duration_f64(length) * 100.0,
         unfairness: turns.iter().map(|own| (own.len() as f64 / mean - 1.0).abs() * 100.0).fold(0.0, f64::max),
-        commands: (counter(redis, "total_commands_processed").await - commands_before) / waits.len() as f64,
+        commands: (commands().await - commands_before) / waits.len() as f64,
         waits,
     }
 }
@@ -103,8 +110,9 @@ pub async fn run(
 ) -> [(&'static str, Vec<f64>); 2] {
     let connect = |side| join_all((0..4).map(move |_| Contestant::connect(side, url)));
     let sides = [connect(0).await, connect(1).await, connect(2).await];
+    let commands = async || counter(redis, "total_commands_processed").await;
     let [ours, plain, eager] =
-        rounds.alternate(async |side| contend(&sides[side], redis, rounds.length * 2).await).await;
+        rounds.alternate(async |side| contend(&sides[side], &commands, rounds.length * 2).await).await;
     let busy = |outcomes: &[Outcome]| median(outcomes.iter().map(|outcome| outcome.busy));
     let theirs = if busy(&plain) > busy(&eager) { plain } else { eager };
     let mut add = |measure, pick: fn(&Outcome) -> f64| {

@@ -6,6 +6,7 @@ mod exactly_once;
 mod hot_key;
 mod http;
 mod measure;
+mod postgres;
 mod report;
 mod scale;
 mod throughput;
@@ -29,6 +30,8 @@ enum Benchmark {
     ExactlyOnce,
     Waiters,
     Crowds,
+    Postgres,
+    PostgresChurn,
 }
 
 /// Prints a table of medians, and writes results.json and wait.svg.
@@ -80,6 +83,8 @@ async fn main() {
             Benchmark::Zookeeper => throughput::zookeeper(report, rounds).await,
             Benchmark::Http => http::run(report, rounds, &redis).await,
             Benchmark::ExactlyOnce => exactly_once::run(report, rounds, &redis).await,
+            Benchmark::Postgres => postgres::run(report, rounds).await,
+            Benchmark::PostgresChurn => postgres::churn(report, rounds).await,
             Benchmark::Waiters => scale::waiters(report, rounds, &redis).await,
             Benchmark::Crowds => crowd::run(report, &arguments.store).await,
         }

@@ -42,9 +42,13 @@ pub fn quantile(sorted: &[f64], share: f64) -> f64 {
     sorted[((sorted.len() - 1) as f64 * share).round() as usize]
 }
 
-pub fn new_key() -> String {
+pub fn new_number() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    format!("order:{}", NEXT.fetch_add(1, Relaxed))
+    NEXT.fetch_add(1, Relaxed)
+}
+
+pub fn new_key() -> String {
+    format!("order:{}", new_number())
 }
 
 /// The count of commands includes those inside scripts.

@@ -17,7 +17,7 @@ use crate::{
 const LEASE: Duration = Duration::from_secs(10);
 
 /// Cycles per second.
-async fn rate<S, F>(tasks: usize, length: Duration, state: &S, cycle: fn(S) -> F) -> f64
+pub async fn rate<S, F>(tasks: usize, length: Duration, state: &S, cycle: fn(S) -> F) -> f64
 where
     S: Clone + Send + 'static,
     F: Future<Output = S> + Send + 'static,
@@ -35,7 +35,7 @@ where
     f64::from(counts.into_iter().map(Result::unwrap).sum::<u32>()) / started.elapsed().as_secs_f64()
 }
 
-async fn dlock(locker: Locker) -> Locker {
+pub async fn dlock(locker: Locker) -> Locker {
     locker.lock(new_key()).await.unwrap().release().await.unwrap();
     locker
 }
