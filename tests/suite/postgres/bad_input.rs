@@ -11,7 +11,7 @@ use dlock_tests::{
 };
 use futures_util::future::join_all;
 
-use super::{LEASE, locker};
+use super::{HUNTER2, LEASE, locker};
 
 async fn assert_refused(url: String, code: &str, cause: &str) {
     let connect = Locker::builder(&url).operation_timeout(Duration::from_secs(10)).connect();
@@ -26,7 +26,11 @@ fn ann(port: u16, rest: &str) -> String {
 
 async fn server_with_ann(config: &str) -> Postgres {
     let server = Postgres::with(config).await;
-    server.run("CREATE ROLE ann LOGIN PASSWORD 'hunter2'; REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
+    server
+        .run(&format!(
+            "CREATE ROLE ann LOGIN PASSWORD '{HUNTER2}'; REVOKE CREATE ON SCHEMA public FROM PUBLIC"
+        ))
+        .await;
     server
 }
 

@@ -15,12 +15,15 @@ use sqlx::{
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 
-use super::{LEASE, LONG_LEASE, assert_busy, locker};
+use super::{HUNTER2, LEASE, LONG_LEASE, assert_busy, locker};
 
 #[tokio::test]
 async fn urls_as_people_write_them_reach_the_same_locks() {
     let server = Postgres::start().await;
-    server.run("CREATE ROLE \"Ann\" LOGIN SUPERUSER PASSWORD 'p@ss/wörd &+'").await;
+    // `p@ss/wörd &+`, hashed as `HUNTER2` is.
+    let hash = "SCRAM-SHA-256$1:c2FsdA==$\
+        79vKBiOepmx7uUG6mMPx5FNHshggP6ObAIoM7pUgUEE=:Xj9h77BlAkVV23BJzRkPR7Q9LgmwksSgwet7WIXUhiQ=";
+    server.run(&format!("CREATE ROLE \"Ann\" LOGIN SUPERUSER PASSWORD '{hash}'")).await;
     let _held = locker(server.url(), LONG_LEASE).await.lock("a").await.unwrap();
     let standby = server.standby_through(server.port).await;
     let silent = Proxy::start(server.port).await;
@@ -144,8 +147,8 @@ async fn a_role_that_may_create_nothing_uses_the_published_migration() {
     server.run(&format!("CREATE SCHEMA dlock; SET search_path = dlock; {POSTGRES_MIGRATION}")).await;
     let page = include_str!("../../../docs/postgres.md");
     let grants: String = page.lines().filter(|line| line.starts_with("GRANT ")).collect();
-    server.run(&format!("CREATE ROLE shop LOGIN PASSWORD 'secret'; {grants}")).await;
-    let url = format!("postgres://shop:secret@127.0.0.1:{}/postgres?schema=dlock&tables=check", server.port);
+    server.run(&format!("CREATE ROLE shop LOGIN PASSWORD '{HUNTER2}'; {grants}")).await;
+    let url = format!("postgres://shop:hunter2@127.0.0.1:{}/postgres?schema=dlock&tables=check", server.port);
     let locker = locker(url, LEASE).await;
     let reader = locker.lock_shared("a").await.unwrap();
     assert_eq!(locker.force_release("a").await, Ok(true));

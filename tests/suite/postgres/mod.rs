@@ -16,6 +16,10 @@ use dlock_tests::{PATIENCE, postgres::Postgres};
 
 use crate::support::{LEASE, LONG_LEASE, assert_busy, assert_unavailable, lock_at_last, until_waiting};
 
+/// The password `hunter2`, hashed with one round. An unoptimised client takes long over the usual 4,096.
+const HUNTER2: &str = "SCRAM-SHA-256$1:c2FsdA==$\
+    D6pBNk/fZ+AdWR2RVdRNcpUTyVhFR0RLzhP9kjnrl5I=:LJw6fc41zRzglYiL3NVxr6LMUEOxd9wV7M4i1MiCwpU=";
+
 async fn locker(url: impl Into<String>, lease: Duration) -> Locker {
     Locker::builder(url).lease(lease).wait(PATIENCE).operation_timeout(PATIENCE / 6).connect().await.unwrap()
 }
