@@ -29,5 +29,5 @@ NODE_PATH=/usr/share/nodejs /usr/bin/eslint --format unix examples/order-service
 javac -Xlint:all,-path,-classfile -Werror -d target/java tests/interop/*.java \
   -cp "$(printf '/usr/share/java/%s.jar:' zookeeper curator-client curator-framework curator-recipes)"
 
-# Each file is a whole chunk, and reaches the server as it is.
+# Each file is a whole chunk. The test redis::scripts lints them as they are assembled.
 git ls-files -z '*.lua' | xargs -0 luacheck --quiet --std lua51 --read-globals redis KEYS ARGV --

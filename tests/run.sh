@@ -7,6 +7,7 @@ cd "$(dirname "$0")/.."
 tests/install.sh \
   build-essential=cc git=git openssl=openssl curl=curl bsdutils=script \
   redis-server=redis-server redis-tools=redis-cli python3-redis=/usr/lib/python3/dist-packages/redis \
+  nutcracker=/usr/sbin/nutcracker lua-check=luacheck \
   default-jdk-headless=javac libslf4j-java=/usr/share/java/slf4j-nop.jar \
   libzookeeper-java=/usr/share/java/zookeeper.jar libcurator-recipes-java=/usr/share/java/curator-recipes.jar \
   postgresql=/usr/lib/postgresql pgbouncer=/usr/sbin/pgbouncer \
@@ -15,6 +16,12 @@ tests/install.sh \
 # Most tests wait on leases, so more of them than cores can run at once.
 options=(--test-threads "${RUST_TEST_THREADS:-6}" --skip beside_the_release)
 echo "SKIPPED: the tests beside the last release, which tests/beside-release.sh runs"
+for version in 6.2 8; do
+  if ! command -v "redis-server-$version" >/dev/null; then
+    echo "SKIPPED: the test of Redis $version, because redis-server-$version is not on PATH"
+    options+=(--skip "behaviour::redis_${version/./_}")
+  fi
+done
 if ! command -v valkey-server >/dev/null; then
   echo "SKIPPED: the Valkey test, because valkey-server is not on PATH"
   cargo test --workspace --all-features -- "${options[@]}" "$@"

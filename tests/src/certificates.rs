@@ -8,6 +8,10 @@ pub struct Certificates(TempDir);
 
 impl Certificates {
     pub fn generate() -> Self {
+        Self::naming("IP:127.0.0.1,DNS:localhost")
+    }
+
+    pub fn naming(names: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let request = |rest: &str| {
             let start = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2";
@@ -16,10 +20,10 @@ impl Certificates {
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         };
         request("-subj /CN=test-ca -keyout ca.key -out ca.pem");
-        request(
+        request(&format!(
             "-subj /CN=localhost -CA ca.pem -CAkey ca.key -keyout key.pem -out cert.pem
-             -addext subjectAltName=IP:127.0.0.1,DNS:localhost -addext basicConstraints=CA:FALSE",
-        );
+             -addext subjectAltName={names} -addext basicConstraints=CA:FALSE"
+        ));
         Self(folder)
     }
 

@@ -27,7 +27,7 @@ pub use self::{
     crowd::Crowds,
     identity::{Identity, Owner},
     info::{Holder, LockInfo, Page, ServerInfo},
-    options::Options,
+    options::{Options, PasswordSource},
     payload::{LARGE_REPLY, TRANSFER_TIME, Window},
     per_runtime::PerRuntime,
     record_info::{Origin, Progress, RecordId, RecordInfo, RecordPage},

@@ -1,15 +1,19 @@
 //! The `name=value` options of a store. An error never repeats a value beyond its first word.
 
-use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc, time::Duration};
 
-use super::{Backoff, within};
+use super::{Answer, Backoff, within};
 use crate::LockError;
+
+/// Gives the password for a new connection.
+pub type PasswordSource = Arc<dyn Fn() -> Answer<'static, String> + Send + Sync>;
 
 /// A store takes the options that it knows, and [`finish`](Self::finish) refuses the rest.
 #[derive(Default)]
 pub struct Options {
     given: BTreeMap<String, String>,
     known: Vec<&'static str>,
+    pub(crate) password_source: Option<PasswordSource>,
 }
 
 impl Options {
@@ -54,6 +58,11 @@ impl Options {
         })
     }
 
+    /// Takes what was given to [`Builder::password_from`](crate::Builder::password_from).
+    pub fn password_source(&mut self) -> Option<PasswordSource> {
+        self.password_source.take()
+    }
+
     /// Takes `prefix`, which is `lock:` by default.
     pub fn prefix(&mut self) -> String {
         self.text("prefix").unwrap_or_else(|| "lock:".into())
@@ -69,6 +78,9 @@ impl Options {
 
     /// Fails if an option was not taken, and names those that exist.
     pub fn finish(self) -> Result<(), LockError> {
+        if self.password_source.is_some() {
+            return Err(LockError::config("this store cannot take its password from `password_from`"));
+        }
         let Some(name) = self.given.keys().next() else { return Ok(()) };
         let known = if self.known.is_empty() { "none".into() } else { self.known.join(", ") };
         Err(LockError::config(format!("unknown option {name:?}; this store and strategy take: {known}")))

@@ -49,15 +49,25 @@ impl fmt::Debug for Credentials {
 /// One server. It displays as `host:port`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Address {
-    /// A name in lower case, or an IP address without brackets.
+    /// A name in lower case, an IP address without brackets, or the path of a Unix socket.
     pub host: String,
     /// The TCP port.
     pub port: u16,
 }
 
+impl Address {
+    /// Whether it is a Unix socket, which has no port.
+    pub fn is_socket(&self) -> bool {
+        self.port == 0 && self.host.starts_with('/')
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;
+        if self.is_socket() {
+            return f.write_str(host);
+        }
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
@@ -74,6 +84,11 @@ impl StoreUrl {
             .split_once("://")
             .filter(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+'))
             .ok_or_else(|| invalid("it must start with a scheme and `://`"))?;
+        // As Redis clients write it.
+        let rest = match rest.strip_suffix("#insecure") {
+            Some(rest) => options.extend([("tls_insecure".into(), "true".into())]).map(|()| rest)?,
+            None => rest,
+        };
         let (userinfo, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         if userinfo.contains(['/', '?', '#']) || rest.contains('#') {
             return Err(invalid(

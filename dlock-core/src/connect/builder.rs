@@ -1,4 +1,4 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use tokio::{
@@ -9,7 +9,7 @@ use tokio::{
 use super::schemes;
 use crate::{
     LockError, Locker,
-    backend::{Backend, Identity, Options, Settings, StoreUrl},
+    backend::{Backend, Identity, Options, PasswordSource, Settings, StoreUrl},
     runtime::{OwnRuntime, context::Carriers},
 };
 
@@ -26,6 +26,7 @@ enum Source {
 /// |---|---|
 /// | `memory://` | |
 /// | `redis://user:password@host:6379/0`, `rediss://` | `queue`, `poll`, `timestamp` |
+/// | `redis+unix:///run/redis.sock?db=0` | the same |
 /// | `redis+cluster://a,b,c` | the same |
 /// | `redis+sentinel://a,b,c/service/0` | the same |
 /// | `redlock://a,b,c` | |
@@ -48,6 +49,7 @@ pub struct Builder {
     settings: Settings,
     label: String,
     options: Vec<(String, String)>,
+    password_source: Option<PasswordSource>,
     carriers: Carriers,
 }
 
@@ -58,6 +60,7 @@ impl Builder {
             settings: Settings::default(),
             label: String::new(),
             options: Vec::new(),
+            password_source: None,
             carriers: Carriers::default(),
         }
     }
@@ -189,12 +192,33 @@ impl Builder {
         self
     }
 
+    /// Asks `source` for the password of each new connection to Redis, in place of the URL's. This is for
+    /// a token that expires. It has half the operation timeout to answer, so it should keep a token ready.
+    ///
+    /// Its error is reported as an outage, with its text.
+    pub fn password_from<F, E>(mut self, source: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.password_source = Some(Arc::new(move || {
+            let password = source();
+            Box::pin(async {
+                password
+                    .await
+                    .map_err(|error| LockError::unavailable(format!("no password is to be had: {error}")))
+            })
+        }));
+        self
+    }
+
     /// Checks the settings and the server, within the operation timeout.
     pub async fn connect(self) -> Result<Locker, LockError> {
         self.settings.validate()?;
         let identity = Identity::of_this_process().labelled(self.label)?;
         let mut options = Options::default();
         options.extend(self.options)?;
+        options.password_source = self.password_source;
         let (settings, own, started) = (self.settings, OwnRuntime::default(), Instant::now());
         let backend = match self.source {
             Source::Connector(connect) => own.run(async move { connect(options, settings).await }).await?,

@@ -11,7 +11,7 @@ pub(super) async fn connect(url: StoreUrl, settings: &Settings) -> Result<Box<dy
     match url.scheme.as_str() {
         "memory" => stores::memory::connect(url),
         "redis" | "rediss" | "redis+cluster" | "rediss+cluster" | "redis+sentinel" | "rediss+sentinel"
-        | "redlock" | "tair" => {
+        | "redis+unix" | "unix" | "valkey" | "valkeys" | "valkey+unix" | "redlock" | "tair" => {
             #[cfg(feature = "redis")]
             return stores::redis::connect(url, settings).await;
             #[cfg(not(feature = "redis"))]

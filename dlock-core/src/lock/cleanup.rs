@@ -18,7 +18,7 @@ pub(crate) struct Cleanup {
 
 impl Cleanup {
     pub(crate) fn new(locker: &Locker, request: &Arc<Request>) -> Self {
-        Self { locker: locker.clone(), runtime: Handle::current(), request: Some(request.clone()) }
+        Self { locker: locker.for_a_lease(), runtime: Handle::current(), request: Some(request.clone()) }
     }
 
     pub(crate) fn dismiss(&mut self) {

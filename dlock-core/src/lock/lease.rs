@@ -50,6 +50,8 @@ struct State {
     /// Taken by whoever ends the lease.
     cleanup: Option<Cleanup>,
     write_back: WriteBack,
+    /// Whether the store will end the lock on time, with no release.
+    ends_by_itself: bool,
 }
 
 enum Phase {
@@ -87,10 +89,11 @@ impl Lease {
             leftovers_until: None,
             is_kept_after_loss: false,
             cleanup: Some(cleanup),
+            ends_by_itself: false,
             write_back: WriteBack::new(locker.backend().data_losses()),
         });
         let lease = Arc::new(Self {
-            locker: locker.clone(),
+            locker: locker.for_a_lease(),
             request,
             token: grant.token,
             guards: Mutex::new(Guards::one()),
@@ -289,7 +292,8 @@ impl Lease {
                     self.changed.notify_waiters();
                     // No guard is left to need a margin.
                     state.kept_until = sent + kept;
-                    if lease > self.request.lease && kept >= lease && self.is_left_to_the_store(&mut state) {
+                    state.ends_by_itself = lease > self.request.lease && kept >= lease;
+                    if self.is_left_to_the_store(&mut state) {
                         return None;
                     }
                 }
@@ -319,9 +323,11 @@ impl Lease {
         })
     }
 
-    /// For a lock that the store will end on time by itself, and that is remembered only to be written back.
+    /// A lock that is remembered only to be written back must fit the budget, and not pin a dropped `Locker`.
     fn is_left_to_the_store(&self, state: &mut State) -> bool {
-        let is_left = !state.write_back.fits(&self.locker.workload().kept_lock_bytes, &self.request.key)
+        let budget = &self.locker.workload().kept_lock_bytes;
+        let is_left = state.ends_by_itself
+            && (self.locker.is_abandoned() || !state.write_back.fits(budget, &self.request.key))
             && self.locker.backend().forget(&self.request);
         if is_left {
             state.cleanup.iter_mut().for_each(Cleanup::dismiss);
@@ -330,24 +336,31 @@ impl Lease {
     }
 
     async fn restore(&self, until: Instant) -> Option<Instant> {
-        let restoring = self.locker.backend().restore(&self.request, until - Instant::now());
-        match timeout(self.request.timeout, restoring).await.unwrap_or_else(|_| Err(LockError::no_answer())) {
+        let (time, lease) = (until - Instant::now(), self.request.lease);
+        let restoring = self.locker.backend().restore(&self.request, time);
+        let answer = timeout(self.request.timeout, restoring).await;
+        let mut state = self.state.lock();
+        let pause = match answer.unwrap_or_else(|_| Err(LockError::no_answer())) {
             Ok(true) => {
-                let mut state = self.state.lock();
                 state.write_back.done();
                 state.kept_until = until;
-                Some(Instant::now())
+                state.ends_by_itself |= time > lease;
+                Duration::ZERO
             }
+            // Nothing is granted just after a loss, so what is in the way is a leftover that will go.
+            Ok(false) if state.write_back.has_been_due_for_less_than(lease) => retry_pause(lease),
             Ok(false) => {
+                drop(state);
                 self.release_now();
-                None
+                return None;
             }
             Err(error) => {
                 count_failure("restore", &error);
                 // Seldom, since there may be many, and a new connection brings them all forward.
-                Some(until.min(Instant::now() + self.request.lease / 5))
+                (lease / 5).min(Duration::from_secs(2))
             }
-        }
+        };
+        Some(until.min(Instant::now() + pause))
     }
 
     fn release_now(&self) {
@@ -370,7 +383,7 @@ impl Renewable for Lease {
                 Step::Restore(until) => self.restore(until).await,
                 Step::Renew { lease, by } => self.renew(lease, by, false).await,
                 Step::Keep { time, by } => self.renew(time, by, true).await,
-                Step::Sleep(until) => Some(until),
+                Step::Sleep(until) => (!self.is_left_to_the_store(&mut self.state.lock())).then_some(until),
                 Step::Release => {
                     self.release_now();
                     None

@@ -1,4 +1,8 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tokio_util::task::TaskTracker;
 
@@ -30,7 +34,16 @@ use crate::{
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Locker(Arc<Shared>);
+pub struct Locker(Arc<Shared>, #[expect(dead_code, reason = "it is only counted")] Option<Arc<InUse>>);
+
+/// Shared by the application's handles, and not by those that leases keep.
+struct InUse(Arc<Renewer>);
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        self.0.hasten_all();
+    }
+}
 
 struct Shared {
     backend: Box<dyn Backend>,
@@ -40,6 +53,7 @@ struct Shared {
     workload: Arc<Workload>,
     journal: Option<Arc<Journal>>,
     own_runtime: Arc<OwnRuntime>,
+    in_use: Weak<InUse>,
 }
 
 impl Locker {
@@ -65,15 +79,29 @@ impl Locker {
         if let Some(journal) = &journal {
             own_runtime.spawn(journal.write_back_after_each_loss());
         }
-        Self(Arc::new(Shared {
+        let renewer = Renewer::new(&own_runtime, backend.doubts());
+        let in_use = Arc::new(InUse(renewer.clone()));
+        let shared = Shared {
             journal,
-            renewer: Renewer::new(&own_runtime, backend.doubts()),
+            renewer,
+            in_use: Arc::downgrade(&in_use),
             own_runtime,
             backend,
             settings,
             identity: Arc::new(identity),
             workload: Workload::new(settings, carriers),
-        }))
+        };
+        Self(Arc::new(shared), Some(in_use))
+    }
+
+    /// A handle that does not count as the application's.
+    pub(crate) fn for_a_lease(&self) -> Self {
+        Self(self.0.clone(), None)
+    }
+
+    /// Whether the application has dropped every handle.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.0.in_use.strong_count() == 0
     }
 
     /// Takes `key` for this caller alone, waiting up to 5 s by default.

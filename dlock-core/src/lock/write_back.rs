@@ -1,8 +1,14 @@
 //! What a lock needs in order to be written back, should its store forget it while it is kept.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::Instant,
+};
+
+/// After this, a lock that is in the way is taken for a real holder's.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// What remembering a lock takes beside its name: the lease, the request and the entries that find them.
 const BYTES_PER_LOCK: usize = 1000;
@@ -10,14 +16,14 @@ const BYTES_PER_LOCK: usize = 1000;
 pub(super) struct WriteBack {
     /// `None` for a store that never loses a lock but by its lease.
     data_losses: Option<watch::Receiver<()>>,
-    is_due: bool,
+    due_since: Option<Instant>,
     /// Its share of `kept_lock_bytes`.
     share: Option<OwnedSemaphorePermit>,
 }
 
 impl WriteBack {
     pub(super) fn new(data_losses: Option<watch::Receiver<()>>) -> Self {
-        Self { data_losses, is_due: false, share: None }
+        Self { data_losses, due_since: None, share: None }
     }
 
     pub(super) fn is_possible(&self) -> bool {
@@ -29,13 +35,17 @@ impl WriteBack {
         if let Some(losses) = self.data_losses.as_mut().filter(|losses| losses.has_changed().unwrap_or(false))
         {
             losses.mark_unchanged();
-            self.is_due = true;
+            self.due_since = Some(Instant::now());
         }
-        self.is_due
+        self.due_since.is_some()
+    }
+
+    pub(super) fn has_been_due_for_less_than(&self, time: Duration) -> bool {
+        self.due_since.is_some_and(|since| since.elapsed() < time.min(LONGEST_PAUSE))
     }
 
     pub(super) fn done(&mut self) {
-        self.is_due = false;
+        self.due_since = None;
     }
 
     /// Whether the process has room to remember the lock.

@@ -85,6 +85,12 @@ impl Renewer {
         }
     }
 
+    pub(crate) fn hasten_all(&self) {
+        let mut state = self.state.lock();
+        state.schedule.hasten_all();
+        state.wake_by(Instant::now());
+    }
+
     pub(crate) fn remove(&self, owner: Owner) {
         // Dropped once the state is unlocked.
         let _lease = self.state.lock().schedule.remove(owner);

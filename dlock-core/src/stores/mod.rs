@@ -5,7 +5,5 @@ pub(crate) mod memory;
 pub(crate) mod postgres;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
-#[cfg(feature = "redis")]
-mod tair;
 #[cfg(feature = "zookeeper")]
 pub(crate) mod zookeeper;

@@ -72,6 +72,11 @@ const SHAPES: &[Case] = cases![
     shapes::waiters_counts_must_agree,
     operating::force_release_ends_every_reader,
 ];
+const NEED_LISTING: &[Case] = cases![
+    exclusion::distinct_names_never_meet,
+    exclusion::cancelling_at_any_await_leaves_nothing,
+    operating::list_pages_through_a_prefix,
+];
 const NO_SHAPES: &[Case] = cases![shapes::other_shapes_are_refused];
 
 /// The behaviour suite, aimed at one store.
@@ -84,6 +89,7 @@ pub struct Suite {
     at_once: usize,
     ordered: bool,
     shapes: bool,
+    lists: bool,
 }
 
 impl Suite {
@@ -95,6 +101,7 @@ impl Suite {
             at_once: 8,
             ordered: false,
             shapes: false,
+            lists: true,
         }
     }
 
@@ -113,6 +120,11 @@ impl Suite {
         Self { at_once: cases.max(1), ..self }
     }
 
+    /// The store cannot list its locks. That also ends the check that each case leaves nothing.
+    pub fn without_listing(self) -> Self {
+        Self { lists: false, ..self }
+    }
+
     /// Runs the cases, each on names of its own, with a lease of 2 s.
     ///
     /// # Panics
@@ -121,18 +133,23 @@ impl Suite {
     pub async fn run(self) {
         let ordered = if self.ordered { ORDERED } else { &[] };
         let cases = [EVERY_STRATEGY, ordered, if self.shapes { SHAPES } else { NO_SHAPES }].concat();
-        let runs = cases.into_iter().map(|(name, case)| {
-            let namespace = format!("suite-{}:", Owner::random());
-            let context = Context { suite: self.clone(), namespace, lockers: Arc::default() };
-            let run = async move {
-                case(context.clone()).await;
-                context.assert_nothing_is_left().await;
-            };
-            AssertUnwindSafe(timeout(PATIENCE * 2, run))
-                .catch_unwind()
-                .map(move |outcome| (!matches!(outcome, Ok(Ok(())))).then_some(name))
-                .boxed()
-        });
+        let is_among = |case: &Case, cases: &[Case]| cases.iter().any(|other| other.0 == case.0);
+        let runs = cases.into_iter().filter(|case| self.lists || !is_among(case, NEED_LISTING)).map(
+            |(name, case)| {
+                let namespace = format!("suite-{}:", Owner::random());
+                let context = Context { suite: self.clone(), namespace, lockers: Arc::default() };
+                let run = async move {
+                    case(context.clone()).await;
+                    if context.suite.lists {
+                        context.assert_nothing_is_left().await;
+                    }
+                };
+                AssertUnwindSafe(timeout(PATIENCE * 2, run))
+                    .catch_unwind()
+                    .map(move |outcome| (!matches!(outcome, Ok(Ok(())))).then_some(name))
+                    .boxed()
+            },
+        );
         let runs: Vec<_> = runs.collect();
         let outcomes: Vec<_> = stream::iter(runs).buffer_unordered(self.at_once).collect().await;
         let failed: Vec<_> = outcomes.into_iter().flatten().collect();

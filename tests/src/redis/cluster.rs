@@ -66,6 +66,13 @@ impl Cluster {
         }
     }
 
+    /// Has this replica take over. `how` is empty for a planned failover.
+    pub async fn promote(&self, replica: usize, how: &str) {
+        let node = &self.nodes[replica];
+        node.run::<()>(&format!("CLUSTER FAILOVER {how}")).await;
+        eventually("it is promoted", || async { node.info("role").await == "master" }).await;
+    }
+
     pub async fn slot_of(&self, key: &str) -> u16 {
         self.nodes[0].run(&format!("CLUSTER KEYSLOT {key}")).await
     }

@@ -2,6 +2,7 @@
 
 mod cluster;
 pub mod deployment;
+mod rewriter;
 mod sentinel;
 mod tair;
 
@@ -12,6 +13,7 @@ use std::{
 
 pub use cluster::Cluster;
 use redis::{AsyncConnectionConfig, FromRedisValue, RedisResult, aio::MultiplexedConnection};
+pub use rewriter::{Words, rewriter};
 pub use sentinel::Sentinel;
 pub use tair::Tair;
 use tempfile::TempDir;
@@ -108,6 +110,14 @@ impl Redis {
             acknowledged.is_ok_and(|(acknowledged,)| acknowledged >= count) && online == count
         })
         .await;
+    }
+
+    /// Stops a replica from following, or lets it again, while it goes on answering.
+    pub async fn cut_replication(&self, is_cut: bool) {
+        let password =
+            redis::cmd("CONFIG").arg(("SET", "masterauth", if is_cut { "wrong" } else { "" })).take();
+        password.exec_async(&mut self.connect().await.unwrap()).await.unwrap();
+        self.run::<()>("CLIENT KILL TYPE master").await;
     }
 
     /// Sets a memory limit, under the policy that is usual where Redis is rented.

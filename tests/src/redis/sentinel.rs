@@ -50,6 +50,18 @@ impl Sentinel {
         self.servers.iter().position(|server| server.port == port).unwrap()
     }
 
+    /// Asks for a planned failover, and waits until every sentinel names the new primary.
+    pub async fn fail_over(&self) {
+        let (old, order) = (self.servers[self.primary().await].port, format!("SENTINEL FAILOVER {SERVICE}"));
+        eventually("a replica is fit", || async { self.sentinels[0].try_run::<()>(&order).await.is_ok() })
+            .await;
+        let ask = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {SERVICE}");
+        for sentinel in &self.sentinels {
+            eventually("it has failed over", || async { sentinel.run::<(String, u16)>(&ask).await.1 != old })
+                .await;
+        }
+    }
+
     /// Until the sentinels know each other and two healthy replicas of one primary.
     pub async fn until_whole(&self) {
         type Fields = HashMap<String, String>;

@@ -4,14 +4,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
-};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Redis;
-use crate::process::free_port;
+use super::{Redis, rewriter};
 
 const COMMANDS: [&str; 5] = ["EXSET", "EXGET", "EXCAS", "EXCAD", "EXINCRBY"];
 
@@ -39,15 +34,9 @@ impl Tair {
             return Self { port: redis.port, redis, stand_in: None };
         }
         println!("Tair is played by a stand-in");
-        let (redis, port) = (Redis::with(config).await, free_port());
-        let (listener, target) = (TcpListener::bind(("127.0.0.1", port)).await.unwrap(), redis.port);
-        let stand_in = tokio::spawn(async move {
-            let hashes = Hashes::default();
-            while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, target, hashes.clone()));
-            }
-        });
-        Self { port, redis, stand_in: Some(AbortOnDropHandle::new(stand_in)) }
+        let (redis, hashes) = (Redis::with(config).await, Hashes::default());
+        let (port, stand_in) = rewriter(redis.port, move |words| translate(words, &hashes)).await;
+        Self { port, redis, stand_in: Some(stand_in) }
     }
 
     /// `DLOCK_TEST_TAIR_URL` if that is set, and else the URL of a server that is started for the caller.
@@ -84,42 +73,4 @@ fn translate(words: &mut Vec<Vec<u8>>, hashes: &Hashes) {
         }
         _ => {}
     }
-}
-
-async fn relay(client: TcpStream, target: u16, hashes: Hashes) -> Option<()> {
-    let server = TcpStream::connect(("127.0.0.1", target)).await.ok()?;
-    client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
-    let ((from_client, mut to_client), (mut from_server, mut to_server)) =
-        (client.into_split(), server.into_split());
-    let mut from_client = BufReader::new(from_client);
-    let requests = async {
-        while let Some(mut words) = read_command(&mut from_client).await {
-            translate(&mut words, &hashes);
-            to_server.write_all(&redis::pack_command(&words)).await.ok()?;
-        }
-        // The server hangs up once it has run them all.
-        to_server.shutdown().await.ok()?;
-        std::future::pending().await
-    };
-    tokio::select! {
-        ended = requests => ended,
-        _ = tokio::io::copy(&mut from_server, &mut to_client) => None,
-    }
-}
-
-async fn read_command(from: &mut (impl AsyncBufReadExt + Unpin)) -> Option<Vec<Vec<u8>>> {
-    let mut words = Vec::new();
-    for _ in 0..read_length(from).await? {
-        let mut word = vec![0; read_length(from).await? + 2];
-        from.read_exact(&mut word).await.ok()?;
-        word.truncate(word.len() - 2);
-        words.push(word);
-    }
-    Some(words)
-}
-
-async fn read_length(from: &mut (impl AsyncBufReadExt + Unpin)) -> Option<usize> {
-    let mut line = String::new();
-    from.read_line(&mut line).await.ok()?;
-    line.get(1..)?.trim().parse().ok()
 }

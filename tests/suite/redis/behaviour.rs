@@ -1,5 +1,7 @@
 //! The behaviour suite on every strategy and topology.
 
+use std::{net::TcpStream, process::Command};
+
 use dlock_core::{
     Builder, Locker,
     suite::{RecordSuite, Suite},
@@ -7,12 +9,16 @@ use dlock_core::{
 use dlock_tests::{
     PATIENCE,
     certificates::Certificates,
-    process::free_port,
+    eventually,
+    process::{Process, free_port},
     redis::{
         Cluster, Redis, Sentinel, Tair,
-        deployment::{Deployment, Strategy},
+        deployment::{Deployment, Strategy, builder},
     },
 };
+use tempfile::TempDir;
+
+use super::LEASE;
 
 async fn all_strategies(builder: impl Fn() -> Builder + Clone + Send + Sync + 'static) {
     let suite = |strategy: &'static str| {
@@ -38,12 +44,12 @@ async fn queue_at(url: String) {
     Suite::new(move || Locker::builder(&url)).ordered().shapes().at_once(2).run().await;
 }
 
-fn tls_config(certificates: &Certificates, port: u16) -> String {
+pub(super) fn tls_config(certificates: &Certificates, port: u16) -> String {
     let (ca, cert, key) = (certificates.ca(), certificates.cert(), certificates.key());
     format!("tls-port {port}\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}\n")
 }
 
-fn tls_options(certificates: &Certificates) -> String {
+pub(super) fn tls_options(certificates: &Certificates) -> String {
     format!("tls_ca={}&tls_cert={}&tls_key={}", certificates.ca(), certificates.cert(), certificates.key())
 }
 
@@ -55,8 +61,8 @@ async fn one_server() {
 
 #[tokio::test]
 async fn a_server_that_evicts() {
-    let redis = Redis::start().await;
-    redis.evict_volatile_keys().await;
+    let redis =
+        Redis::with("maxmemory 64mb\nmaxmemory-policy volatile-lru\nrename-command CONFIG \"\"").await;
     all_strategies_at(redis.url()).await;
 }
 
@@ -143,6 +149,59 @@ async fn a_user_without_channels() {
 async fn valkey() {
     let valkey = Redis::launch("valkey-server", "", &[]).await;
     all_strategies_at(valkey.url()).await;
+}
+
+async fn another_version(program: &str) {
+    for config in ["", "maxmemory 64mb\nmaxmemory-policy volatile-lru"] {
+        let redis = Redis::launch(program, config, &[]).await;
+        all_strategies_at(redis.url()).await;
+        let locker = builder(redis.url(), LEASE).connect().await.unwrap();
+        let guard = locker.lock("order").await.unwrap();
+        redis.run::<()>("CONFIG SET maxmemory 1").await;
+        assert!(tokio::time::timeout(LEASE * 2, guard.lost()).await.is_err(), "a full server lost the lock");
+    }
+    let config =
+        "cluster-enabled yes\nuser app on >secret ~lock:* &lock:* +@all -@dangerous +info +cluster|slots";
+    let node = Redis::launch(program, config, &[]).await;
+    node.run::<()>(&(0..16384).fold("CLUSTER ADDSLOTS".to_owned(), |all, slot| all + &format!(" {slot}")))
+        .await;
+    eventually("it serves", || async { node.run::<String>("CLUSTER INFO").await.contains("state:ok") }).await;
+    let locker =
+        Locker::connect(format!("redis+cluster://app:secret@127.0.0.1:{}", node.port)).await.unwrap();
+    locker.lock("order").await.unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server-6.2 on PATH"]
+async fn redis_6_2() {
+    another_version("redis-server-6.2").await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server-8 on PATH"]
+async fn redis_8() {
+    another_version("redis-server-8").await;
+}
+
+#[tokio::test]
+async fn poll_behind_nutcracker() {
+    let (shards, port, folder) =
+        ([Redis::start().await, Redis::start().await], free_port(), TempDir::new().unwrap());
+    let servers = shards.each_ref().map(|shard| format!("    - 127.0.0.1:{}:1\n", shard.port)).concat();
+    let config = folder.path().join("nutcracker.yml");
+    std::fs::write(
+        &config,
+        format!("locks:\n  listen: 127.0.0.1:{port}\n  redis: true\n  servers:\n{servers}"),
+    )
+    .unwrap();
+    let mut command = Command::new("/usr/sbin/nutcracker");
+    command.arg("-c").arg(config).args(["-a", "127.0.0.1", "-s", &free_port().to_string(), "-v", "0"]);
+    let _proxy = Process::spawn(&mut command);
+    eventually("it listens", || async { TcpStream::connect(("127.0.0.1", port)).is_ok() }).await;
+    let url = format!("redis://127.0.0.1:{port}?strategy=poll");
+    let error = Locker::connect(&url).await.unwrap_err();
+    assert!(error.to_string().contains("info=off"), "{error}");
+    Suite::new(move || Locker::builder(&url).option("info", "off")).without_listing().run().await;
 }
 
 #[tokio::test]

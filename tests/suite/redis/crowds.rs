@@ -72,3 +72,15 @@ async fn a_dead_crowd_leaves_the_line_in_steps() {
     let (commands, _guard) = longest_script(&deployment.servers[0], pass_on).await;
     assert!(commands < CROWD, "{commands} commands to drop them");
 }
+
+#[tokio::test]
+async fn a_dead_crowd_does_not_make_a_free_key_busy() {
+    let redis = Redis::start().await;
+    let mut join = redis::pipe();
+    join.set(b"lock:\xFFlines", "");
+    for place in 0..CROWD {
+        join.zadd(b"lock:\xFFline:lock:order", format!("{place:032x}|x|gone|10000|1|host|"), place);
+    }
+    join.exec_async(&mut redis.connect().await.unwrap()).await.unwrap();
+    drop(builder(redis.url(), LEASE).connect().await.unwrap().try_lock("order").await.unwrap());
+}

@@ -50,7 +50,8 @@ fn assert_unacknowledged<T: std::fmt::Debug>(outcome: Result<T, LockError>) {
 #[tokio::test]
 async fn grants_and_claims_count_only_once_every_replica_has_them() {
     let group = Group::start().await;
-    let connect = |strategy| Locker::builder(group.url(strategy)).lease(LONG_LEASE).connect();
+    let connect =
+        |strategy| Locker::builder(group.url(strategy)).lease(LONG_LEASE).option("replicas", "2").connect();
     let lockers = try_join_all(STRATEGIES.map(connect)).await.unwrap();
     let _held = lockers[0].lock("held").await.unwrap();
     assert!(group.cut_off.redis.run::<bool>("EXISTS lock:held").await);
@@ -64,6 +65,15 @@ async fn grants_and_claims_count_only_once_every_replica_has_them() {
     let stuck = tokio::spawn(lockers[0].lock("stuck").wait_forever().into_future());
     group.link.set(Network::Healthy);
     drop(dlock_tests::soon("the replica is back", stuck).await.unwrap().unwrap());
+}
+
+#[tokio::test]
+async fn by_default_every_replica_is_waited_for() {
+    let group = Group::start().await;
+    let locker = connect(group.url(Strategy::Queue), LONG_LEASE).await;
+    group.link.set(Network::Delayed(Duration::from_millis(200)));
+    let _guard = locker.lock("order").await.unwrap();
+    assert!(group.cut_off.redis.run::<bool>("EXISTS lock:order").await);
 }
 
 #[tokio::test]
@@ -84,7 +94,8 @@ async fn other_traffic_is_not_stuck_behind_a_wait_for_replicas() {
 #[tokio::test]
 async fn a_grant_that_cannot_count_does_not_make_its_key_busy() {
     let group = &Group::start().await;
-    let connect = |strategy| Locker::builder(group.url(strategy)).lease(LONG_LEASE).connect();
+    let connect =
+        |strategy| Locker::builder(group.url(strategy)).lease(LONG_LEASE).option("replicas", "2").connect();
     let lockers = try_join_all(STRATEGIES.map(connect)).await.unwrap();
     group.link.cut();
     let ask = async |(locker, key): (&Locker, &str)| {

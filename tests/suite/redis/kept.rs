@@ -86,3 +86,45 @@ async fn a_lock_that_another_took_first_is_left_to_it() {
     assert!(matches!(locker.lock("taken").wait(LEASE * 2).await, Err(LockError::Busy { .. })));
     assert_eq!(redis.run::<String>("GET lock:taken").await, "theirs");
 }
+
+#[tokio::test]
+async fn a_leftover_in_the_way_only_delays_the_write_back() {
+    let mut deployment = Deployment::start(Strategy::Queue).await;
+    let locker = connect(deployment.url(), LEASE * 5).await;
+    for key in ["blocked", "free"] {
+        locker.lock(key).hold_at_least(HOUR).await.unwrap().release().await.unwrap();
+    }
+    deployment.proxies[0].cut();
+    deployment.restart().await;
+    let redis = &deployment.servers[0];
+    redis.run::<()>("SET lock:blocked leftover").await;
+    deployment.proxies[0].set(dlock_tests::proxy::Network::Healthy);
+    eventually("the other is back", || redis.run::<bool>("EXISTS lock:free")).await;
+    assert!(locker.inspect("blocked").await.unwrap().is_some());
+    redis.run::<()>("DEL lock:blocked").await;
+    eventually("it is back too", || redis.run::<bool>("EXISTS lock:blocked")).await;
+}
+
+#[tokio::test]
+async fn the_one_member_of_a_redlock_that_restarted_gets_it_back() {
+    let mut deployment = Deployment::start(Strategy::Redlock).await;
+    let locker = connect(deployment.url(), LEASE).await;
+    locker.lock("digest").hold_at_least(HOUR).await.unwrap().release().await.unwrap();
+    deployment.proxies[0].set(dlock_tests::proxy::Network::Delayed(Duration::from_millis(20)));
+    deployment.servers[0].restart().await;
+    eventually("it is back", || deployment.servers[0].run::<bool>("EXISTS lock:digest")).await;
+}
+
+#[tokio::test]
+async fn a_kept_lock_does_not_keep_a_dropped_locker_connected() {
+    let deployment = Deployment::start(Strategy::Queue).await;
+    let (locker, redis) = (connect(deployment.direct_url(), LEASE).await, &deployment.servers[0]);
+    let ahead = locker.lock("digest").await.unwrap();
+    let waiter = tokio::spawn(locker.lock("digest").hold_at_least(HOUR).into_future());
+    super::until_waiting(&locker, "digest", 1).await;
+    ahead.release().await.unwrap();
+    waiter.await.unwrap().unwrap().release().await.unwrap();
+    drop(locker);
+    eventually("its connections close", || async { redis.info("connected_clients").await == "1" }).await;
+    assert!(redis.run::<u64>("TTL lock:digest").await > HOUR.as_secs() / 2);
+}

@@ -6,9 +6,12 @@ mod crowds;
 mod elections;
 mod eviction;
 mod failover;
+mod hosted;
+mod idle;
 mod interop;
 mod kept;
 mod late;
+mod maintenance;
 mod network;
 mod pauses;
 mod queue;
@@ -19,6 +22,7 @@ mod redlock;
 mod release;
 mod resharding;
 mod restart;
+mod scripts;
 mod storage;
 mod tair;
 
@@ -56,6 +60,13 @@ fn assert_busy(outcome: Result<Guard, LockError>) {
 #[track_caller]
 fn assert_unavailable(outcome: Result<Guard, LockError>) {
     assert!(matches!(outcome, Err(LockError::Unavailable { .. })), "expected Unavailable, got {outcome:?}");
+}
+
+/// Asks through any other outage.
+async fn assert_paused(locker: &Locker, key: &str) {
+    let is_paused =
+        || async { locker.try_lock(key).await.unwrap_err().to_string().contains("restarted or took over") };
+    eventually("the pause shows", is_paused).await;
 }
 
 async fn until_waiting(locker: &Locker, key: &str, count: usize) {

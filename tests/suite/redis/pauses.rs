@@ -14,18 +14,13 @@ use dlock_tests::{
 };
 use futures_util::StreamExt;
 
-use super::{LEASE, assert_busy, lock_at_last};
+use super::{LEASE, assert_busy, assert_paused, lock_at_last};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn beacon_field(redis: &Redis, field: &str) -> u64 {
     let ask = redis::cmd("HGET").arg(b"lock:\xFFserver").arg(field).take();
     ask.query_async(&mut redis.connect().await.unwrap()).await.unwrap()
-}
-
-/// The longest lease that a `Locker` on this server has made known.
-async fn announced(redis: &Redis) -> Duration {
-    Duration::from_millis(beacon_field(redis, "longest").await)
 }
 
 async fn until_heartbeats(redis: &Redis, count: usize) {
@@ -55,28 +50,49 @@ async fn service(deployment: &Deployment) -> Locker {
 }
 
 #[tokio::test]
-async fn a_long_lease_that_was_released_does_not_lengthen_the_pause() {
+async fn a_long_lease_does_not_lengthen_the_pause_since_no_holder_counts_on_it() {
     let mut deployment = Deployment::start(Strategy::Queue).await;
     let (service, job) = (service(&deployment).await, connect(deployment.url(), HOUR).await);
-    let guard = job.lock("report").await.unwrap();
-    eventually("its lease is known", || async { announced(&deployment.servers[0]).await == HOUR }).await;
-    guard.release().await.unwrap();
-    // The job exits without another word.
+    let renewed = job.lock("report").await.unwrap();
+    let has_renewed = || async { !deployment.servers[0].info("cmdstat_pttl").await.is_empty() };
+    eventually("it has been renewed", has_renewed).await;
+    let new = job.lock("digest").await.unwrap();
+    assert!(job.inspect("report").await.unwrap().unwrap().holders[0].lease_left > Some(HOUR / 2));
     deployment.proxies[0].cut();
+    // At work again, and so beating.
+    service.inspect("report").await.unwrap();
     let pause = pause_after_restart(&mut deployment, &service).await;
-    assert!(pause <= Duration::from_secs(30), "{pause:?}");
+    assert!(LEASE < pause && pause <= Duration::from_secs(30), "{pause:?}");
+    tokio::time::pause();
+    tokio::time::advance(pause).await;
+    assert!(new.is_lost() && renewed.is_lost(), "a guard outlasts the pause");
 }
 
 #[tokio::test]
-async fn a_long_lease_that_is_held_is_waited_out() {
-    let mut deployment = Deployment::start(Strategy::Queue).await;
-    let (service, job) = (service(&deployment).await, connect(deployment.url(), HOUR).await);
-    let (released, _held) = (job.lock("other").await.unwrap(), job.lock("report").await.unwrap());
-    eventually("its lease is known", || async { announced(&deployment.servers[0]).await == HOUR }).await;
-    released.release().await.unwrap();
-    deployment.proxies[0].cut();
-    let pause = pause_after_restart(&mut deployment, &service).await;
-    assert!(pause > HOUR / 2, "{pause:?}");
+async fn a_beacon_from_an_old_snapshot_still_pauses_a_newcomer() {
+    let mut redis = Redis::with("dbfilename kept.rdb").await;
+    drop(connect(redis.url(), LEASE * 10).await);
+    // As if the snapshot were from long ago.
+    let mut age = redis::pipe();
+    age.hset(b"lock:\xFFserver", "lease:20000", 1).cmd("SAVE");
+    let is_alone = || async { redis.info("connected_clients").await == "1" };
+    eventually("the `Locker` has gone", is_alone).await;
+    age.exec_async(&mut redis.connect().await.unwrap()).await.unwrap();
+    redis.restart().await;
+    assert_paused(&connect(redis.url(), LEASE).await, "order").await;
+}
+
+#[tokio::test]
+async fn a_slot_that_leaves_a_paused_shard_takes_the_pause_along() {
+    let mut cluster = Cluster::start().await;
+    let locker = connect(cluster.url(), HOUR).await;
+    let (slot, from) = (cluster.slot_of("lock:order").await, cluster.primary_of("lock:order").await);
+    cluster.nodes[from].restart().await;
+    cluster.until_whole().await;
+    assert_paused(&locker, "order").await;
+    cluster.move_slot(slot, from, (from + 1) % 3, async || {}).await;
+    until_heartbeats(&cluster.nodes[(from + 1) % 3], 3).await;
+    assert_paused(&locker, "order").await;
 }
 
 #[tokio::test]
@@ -92,20 +108,6 @@ async fn a_lease_that_version_0_1_announced_is_waited_out() {
 }
 
 #[tokio::test]
-async fn a_long_lease_is_trusted_only_once_others_know_of_it() {
-    let deployment = Deployment::start(Strategy::Queue).await;
-    let (job, other) = deployment.lockers(HOUR).await;
-    let renewed = job.lock("report").await.unwrap();
-    let has_renewed = || async { !deployment.servers[0].info("cmdstat_pttl").await.is_empty() };
-    eventually("it has been renewed", has_renewed).await;
-    assert_busy(other.lock("report").wait(LEASE / 4).await);
-    let new = other.lock("digest").await.unwrap();
-    tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(60)).await;
-    assert_eq!((new.is_lost(), renewed.is_lost()), (true, false));
-}
-
-#[tokio::test]
 async fn a_long_lease_that_is_left_to_run_out_is_not_cut_short() {
     let redis = Redis::start().await;
     let locker = connect(redis.url(), HOUR).await;
@@ -117,8 +119,7 @@ async fn a_long_lease_that_is_left_to_run_out_is_not_cut_short() {
 async fn a_slot_that_moves_to_a_once_promoted_node_pauses_nothing() {
     let cluster = Cluster::with_replicas().await;
     let (promoted, key) = (&cluster.nodes[5], "c");
-    promoted.run::<()>("CLUSTER FAILOVER").await;
-    eventually("it is promoted", || async { promoted.info("role").await == "master" }).await;
+    cluster.promote(5, "").await;
     cluster.until_whole().await;
     let locker = builder(cluster.url(), LEASE).operation_timeout(LEASE / 2).connect().await.unwrap();
     drop(lock_at_last(&locker, key).await);

@@ -1,26 +1,29 @@
-//! Redis, alone, under Sentinel or as a cluster, and Redlock over several servers.
+//! Redis, alone, under Sentinel or as a cluster, Redlock over several servers, and Tair.
 
-pub(super) mod client;
+mod client;
 mod entry;
 mod eviction;
-pub(super) mod keys;
-pub(super) mod poll;
+mod keys;
+mod poll;
 mod queue;
 mod records;
 mod redlock;
 mod scan;
+mod tair;
 mod vote;
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::try_join;
+use tokio::time::timeout;
+
 use self::{
-    client::{Client, Config, Dialer},
+    client::{Client, Config, Dialer, Login},
     poll::{Polling, ScriptTokens},
 };
-use super::tair;
 use crate::{
     LockError,
-    backend::{Address, Backend, Backoff, Options, Settings, StoreUrl, Tls},
+    backend::{Address, Backend, Backoff, Credentials, Options, Owner, Request, Settings, Shape, StoreUrl},
 };
 
 const PORT: u16 = 6379;
@@ -52,13 +55,19 @@ impl Strategy {
     }
 }
 
-pub(crate) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
-    let scheme = url.scheme.clone();
-    let tls = Tls::from_options(&mut url.options, scheme.starts_with("rediss"))?;
+pub(crate) async fn connect(url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
+    try_out(open(url, settings).await, settings).await
+}
+
+async fn open(mut url: StoreUrl, settings: &Settings) -> Result<Box<dyn Backend>, LockError> {
+    let scheme = url.scheme.replace("valkey", "redis");
     let (family, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
+    // It is in URLs that are shared with other clients. Every server speaks version 2.
+    url.options.choice("protocol", &["resp2", "resp3", "2", "3"])?;
+    let socket = (family == "unix" || topology == "unix").then(|| take_socket(&mut url)).transpose()?;
     let service = (topology == "sentinel" && !url.path.is_empty()).then(|| url.path.remove(0));
     let database = database(&url.path)?;
-    let dialer = Dialer::Direct { credentials: url.credentials.clone(), database, tls };
+    let dialer = Dialer::Direct(Box::new(Login::new(&mut url, database, family == "rediss")?));
     let mut config = Config::new(dialer, &mut url.options, settings, topology == "cluster")?;
     if family == "redlock" {
         url.options.choice("strategy", &["majority"])?;
@@ -80,7 +89,7 @@ pub(crate) async fn connect(mut url: StoreUrl, settings: &Settings) -> Result<Bo
         "cluster" => connect_cluster(config, url, database).await?,
         "sentinel" => connect_sentinel(config, url, service).await?,
         _ => {
-            let address = only_address(&url)?;
+            let address = socket.map_or_else(|| only_address(&url), Ok)?;
             url.options.finish()?;
             Client::single(Arc::new(config), Some(address)).await?
         }
@@ -97,7 +106,54 @@ pub(crate) async fn connect_pool(
     let config = Config::new(Dialer::Pool(pool), &mut options, settings, false)?;
     let strategy = Strategy::from_options(&mut options)?;
     options.finish()?;
-    Ok(strategy.on(Client::single(Arc::new(config), None).await?))
+    try_out(Client::single(Arc::new(config), None).await.map(|client| strategy.on(client)), settings).await
+}
+
+/// Runs the scripts on a name that nobody holds, so that a server which refuses them is refused now.
+async fn try_out(
+    opened: Result<Box<dyn Backend>, LockError>,
+    settings: &Settings,
+) -> Result<Box<dyn Backend>, LockError> {
+    let backend = opened.map_err(with_way_out)?;
+    let request = Arc::new(Request::new(Owner::random().to_string(), Shape::Exclusive));
+    let scripts = try_join(backend.release(&request), backend.inspect(&request.key));
+    let outcome = timeout(settings.timeout / 2, scripts).await;
+    match outcome {
+        // One shard that is down does not keep the others from serving.
+        Ok(Err(error)) if !error.is_outage() => Err(with_way_out(error)),
+        _ => Ok(backend),
+    }
+}
+
+fn with_way_out(error: LockError) -> LockError {
+    let LockError::Store(reason) = &error else { return error };
+    let way_out = if reason.contains("CROSSSLOT") || reason.contains("same slot") {
+        "it is sharded behind a proxy, so use `strategy=poll`"
+    } else if reason.contains("bad lua script") {
+        "set its `script_check_enable` to 0"
+    } else {
+        "it must run Lua scripts, and allow `TIME` in them"
+    };
+    LockError::config(format!("the server refuses what dlock needs; {way_out} ({reason})"))
+}
+
+/// Reads `unix:///path?db=&user=&pass=`, and leaves the URL as if it were for a host.
+fn take_socket(url: &mut StoreUrl) -> Result<Address, LockError> {
+    if !url.hosts().is_empty() || url.path.is_empty() {
+        return Err(LockError::config(
+            "name a socket by its whole path, as in `redis+unix:///run/redis.sock`",
+        ));
+    }
+    if url.options.parsed("tls", "true or false")? == Some(true) {
+        return Err(LockError::config("a Unix socket has no TLS"));
+    }
+    let path = std::mem::replace(&mut url.path, url.options.text("db").into_iter().collect());
+    let Credentials { username, password } = url.credentials.clone();
+    url.credentials = Credentials {
+        username: url.options.text("user").or(username),
+        password: url.options.text("pass").or(password),
+    };
+    Ok(Address { host: format!("/{}", path.join("/")), port: 0 })
 }
 
 #[cfg(feature = "cluster")]
@@ -126,8 +182,7 @@ async fn connect_sentinel(
     let [username, password] = ["sentinel_username", "sentinel_password"].map(|name| url.options.text(name));
     let sentinels = url.addresses(26379)?;
     url.options.finish()?;
-    Client::sentinel(Arc::new(config), sentinels, crate::backend::Credentials { username, password }, service)
-        .await
+    Client::sentinel(Arc::new(config), sentinels, Credentials { username, password }, service).await
 }
 
 #[cfg(not(feature = "sentinel"))]

@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, TryFutureExt, future::join_all};
+use futures_util::{
+    FutureExt, TryFutureExt,
+    future::{join_all, ready},
+};
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinHandle, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
@@ -108,7 +111,7 @@ impl Redlock {
             // Core retries a release that misses the majority, but not the undoing of an attempt.
             let patience = if insist || member.is_connected() { request.timeout } else { Duration::ZERO };
             tokio::spawn(async move {
-                retry("release", patience, || PLAIN.release(&member, &request, &ours)).await
+                retry("release", patience, || PLAIN.release(&member, &request, &ours)).await.map(drop)
             })
         };
         self.members.iter().map(release).collect()
@@ -161,7 +164,9 @@ impl Backend for Redlock {
             let ask = |member| {
                 PLAIN.restore(member, request, &entry, lease).map_ok(|is_back| is_back.then_some(()))
             };
-            let votes = vote(self.members.iter().map(ask), None).await;
+            // A majority is not enough, since the one member that lacks the lock may be the slowest.
+            let answers = join_all(self.members.iter().map(ask)).await;
+            let votes = vote(answers.into_iter().map(ready), None).await;
             if votes.is_defeated() { Ok(false) } else { votes.carried().map(|()| true) }
         })
     }
@@ -173,7 +178,6 @@ impl Backend for Redlock {
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
         self.winners.lock().remove(&request.owner);
-        self.members[0].end_holding(request.owner);
         let releases = self.release_everywhere(request, &request.owner.to_string(), false);
         let asks =
             releases.into_iter().map(|task| async { task.await.map_err(LockError::unavailable)?.map(Some) });

@@ -16,16 +16,16 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use redis::Value;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
 use super::{
     super::{keys::slot, vote::vote},
     Client, Config, Node, Route, Session,
-    node::{Listed, Locator, Place},
+    node::{Locator, Primary},
     peer::{Peer, unconfirmed},
     read,
-    restart::Past,
+    restart::{Known, Past},
     settle,
 };
 use crate::{
@@ -49,21 +49,24 @@ impl Client {
             stale: Arc::default(),
         });
         let connect = || async {
-            cluster.refresh(|| Past::NothingYet).await?;
+            cluster.refresh(|_| Past::NothingYet).await?;
             settle(&cluster.primaries(), 1).await
         };
         retry("connect", config.timeout, connect).await?;
-        tokio::spawn(keep_fresh(Arc::downgrade(&cluster), cluster.stale.clone(), config.heartbeat()));
+        tokio::spawn(keep_fresh(Arc::downgrade(&cluster), cluster.stale.clone(), config.clone()));
         Ok(Self::new(config, Route::Cluster(cluster)))
     }
 }
 
-async fn keep_fresh(cluster: Weak<Cluster>, stale: Arc<Notify>, heartbeat: Duration) {
+async fn keep_fresh(cluster: Weak<Cluster>, stale: Arc<Notify>, config: Arc<Config>) {
     loop {
         sleep(SHORTEST_REFRESH).await;
-        _ = timeout(heartbeat, stale.notified()).await;
+        tokio::select! {
+            () = config.rest() => {}
+            () = stale.notified() => {}
+        }
         let Some(cluster) = cluster.upgrade() else { return };
-        if let Err(error) = cluster.refresh(|| Past::Unknown).await {
+        if let Err(error) = cluster.refresh(Past::Unknown).await {
             tracing::debug!(%error, "could not refresh the cluster's slots");
         }
     }
@@ -72,7 +75,7 @@ async fn keep_fresh(cluster: Weak<Cluster>, stale: Arc<Notify>, heartbeat: Durat
 struct SlotRange {
     slots: RangeInclusive<u16>,
     primary: Address,
-    replicas: Vec<Address>,
+    replicas: Vec<Option<Address>>,
 }
 
 pub(super) struct Cluster {
@@ -107,6 +110,7 @@ impl Cluster {
         self: &Arc<Self>,
         from: &Session,
         redirection: &str,
+        has_moved: bool,
     ) -> Result<Arc<Session>, LockError> {
         self.stale.notify_one();
         let parse = || {
@@ -116,7 +120,12 @@ impl Cluster {
             Some((slot.parse().ok()?, Address { host: host.into(), port: port.parse().ok()? }))
         };
         let (slot, address) = parse().ok_or_else(|| LockError::unavailable("a redirection names no node"))?;
-        self.node(&address, slot, Past::Unknown).settled().await.map_err(LockError::into_outage)
+        let predecessor = from.trust.last_met.lock().clone();
+        // A node that has taken over has the old one's beacon, which is where newcomers will look.
+        let home_slot = predecessor.as_ref().filter(|_| has_moved).and_then(|old| old.place.home_slot);
+        let node = self.node(&address, home_slot.unwrap_or(slot), Past::Unknown(predecessor));
+        node.trust.pause_for_at_least(from.trust.pause());
+        node.settled().await.map_err(LockError::into_outage)
     }
 
     fn node(self: &Arc<Self>, address: &Address, first_slot: u16, past: Past) -> Arc<Node> {
@@ -138,10 +147,10 @@ impl Cluster {
             .clone()
     }
 
-    async fn refresh(self: &Arc<Self>, past: impl Fn() -> Past) -> Result<(), LockError> {
+    async fn refresh(self: &Arc<Self>, past: impl Fn(Option<Known>) -> Past) -> Result<(), LockError> {
         let mut known: BTreeSet<_> = self.seeds.iter().cloned().collect();
         for (range, _) in self.ranges.read().iter() {
-            known.extend(range.replicas.iter().chain([&range.primary]).cloned());
+            known.extend(range.replicas.iter().flatten().chain([&range.primary]).cloned());
         }
         self.peers.lock().retain(|address, _| known.contains(address));
         let mut asked: Vec<_> = known.into_iter().collect();
@@ -151,9 +160,18 @@ impl Cluster {
         view.sort_unstable_by_key(|range| *range.slots.start());
         // Held while new nodes start, so that each finds its own slots when it first looks.
         let mut ranges = self.ranges.write();
-        ranges.clear();
+        let before = std::mem::take(&mut *ranges);
         for range in view {
-            let node = self.node(&range.primary, *range.slots.start(), past());
+            let (first, last) = range.slots.clone().into_inner();
+            let earlier = &before[before.partition_point(|(range, _)| *range.slots.end() < first)..];
+            let predecessor = earlier.first().and_then(|(_, node)| node.trust.last_met.lock().clone());
+            let node = self.node(&range.primary, first, past(predecessor));
+            // Slots that leave a shard during its pause take the pause along.
+            for (_, old) in earlier.iter().take_while(|(range, _)| *range.slots.start() <= last) {
+                if !Arc::ptr_eq(old, &node) {
+                    node.trust.pause_for_at_least(old.trust.pause());
+                }
+            }
             ranges.push((range, node));
         }
         self.nodes.lock().retain(|_, (_, named)| named.elapsed() < NODE_GRACE);
@@ -170,12 +188,16 @@ impl Cluster {
         };
         let address = |node: &Value| {
             let [host, port, ..] = node.as_sequence()? else { return None };
-            let host = read::<String>(host).ok().filter(|host| !host.is_empty() && host != "?");
+            let host = read::<String>(host).ok().filter(|host| !host.is_empty());
+            // No host means that of the node that was asked, but `?` that nobody knows.
+            if host.as_deref() == Some("?") {
+                return None;
+            }
             Some(Address { host: host.unwrap_or_else(|| asked.host.clone()), port: read(port).ok()? })
         };
         let range = |row: &Vec<Value>| {
             let [first, last, primary, replicas @ ..] = row.as_slice() else { return None };
-            let replicas = replicas.iter().filter_map(address).collect();
+            let replicas = replicas.iter().map(address).collect();
             Some(SlotRange {
                 slots: read(first).ok()?..=read(last).ok()?,
                 primary: address(primary)?,
@@ -184,7 +206,7 @@ impl Cluster {
         };
         let ranges: Vec<_> = rows.iter().filter_map(range).collect();
         if ranges.is_empty() {
-            Err(LockError::unavailable(format!("{asked} knows of no slots")))
+            Err(LockError::unavailable(format!("{asked} knows the address of no node that serves slots")))
         } else {
             Ok(ranges)
         }
@@ -213,11 +235,11 @@ impl Shard {
 }
 
 impl Locator for Shard {
-    fn locate(&self) -> Answer<'_, Place> {
+    fn locate(&self) -> Answer<'_, Primary> {
         let (slots, replicas) = self.share();
-        Box::pin(ready(Ok(Place {
+        Box::pin(ready(Ok(Primary {
             address: Some(self.address.clone()),
-            replicas: Some(Listed { healthy: replicas, all: replicas }),
+            replicas: Some(replicas),
             home_slot: Some(slots.first().map_or(self.first_slot, |slots| *slots.start())),
         })))
     }

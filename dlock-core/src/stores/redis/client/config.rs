@@ -6,14 +6,15 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::watch};
 
-use super::{super::keys::Keys, Dialer, Epoch, long_lease::Holders};
+use super::{super::keys::Keys, Dialer, Epoch, activity::Activity};
 use crate::{
     LockError,
     backend::{Options, Settings},
 };
+
+const LONGEST_TRUSTED_LEASE: Duration = Duration::from_secs(30);
 
 /// What all connections of one `Locker` share.
 pub(crate) struct Config {
@@ -36,7 +37,7 @@ pub(crate) struct Config {
     pub(super) data_losses: watch::Sender<()>,
     /// Tells this `Locker` from the others in the store.
     pub(super) id: String,
-    pub(super) holders: Mutex<Holders>,
+    pub(super) activity: Activity,
     pub(super) epoch: Arc<Epoch>,
     pub(crate) last_token: AtomicU64,
 }
@@ -64,9 +65,15 @@ impl Config {
             data_losses: watch::Sender::new(()),
             epoch: Arc::new(Epoch::new(id.clone())),
             id,
-            holders: Mutex::default(),
+            activity: Activity::default(),
             last_token: AtomicU64::new(0),
         })
+    }
+
+    /// As much of the lease as a holder counts on from each renewal. After a restart everyone waits for the
+    /// longest such time, and one who was cut off cannot know whether a lock with a long lease is held.
+    pub(super) fn trusted_lease(&self) -> Duration {
+        if self.reads_info { self.lease.min(LONGEST_TRUSTED_LEASE) } else { self.lease }
     }
 
     /// Whether keys go without a time to live, because a server would evict them for it.

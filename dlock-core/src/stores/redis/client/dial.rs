@@ -1,15 +1,10 @@
 //! Opening connections.
 
-use redis::{
-    AsyncConnectionConfig, ConnectionAddr, ErrorKind, IntoConnectionInfo, RedisConnectionInfo, RedisError,
-    RedisResult, aio::PubSub, io::tcp::TcpSettings,
-};
+use redis::{AsyncConnectionConfig, ErrorKind, RedisError, RedisResult, aio::PubSub};
+use tokio::time::timeout;
 
-use super::{Config, link::Link, reply::broken};
-use crate::{
-    LockError,
-    backend::{Address, Credentials, Tls},
-};
+use super::{Config, Login, link::Link, login::Pinned, reply::broken};
+use crate::{LockError, backend::Address};
 
 /// [`Link`] watches for silence itself.
 #[cfg(feature = "deadpool-redis")]
@@ -19,11 +14,7 @@ const NO_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(365 * 24 
 const NO_LIMIT: usize = 1 << 24;
 
 pub(crate) enum Dialer {
-    Direct {
-        credentials: Credentials,
-        database: u32,
-        tls: Option<Tls>,
-    },
+    Direct(Box<Login>),
     #[cfg_attr(not(feature = "deadpool-redis"), expect(dead_code))]
     Pool(Pool),
 }
@@ -47,21 +38,28 @@ impl Dialer {
         patience: std::time::Duration,
     ) -> Result<Link, LockError> {
         let name = address.map_or("the pool's server".into(), Address::to_string);
-        let open = async {
-            #[cfg(feature = "deadpool-redis")]
-            if let Self::Pool(pool) = self {
-                // Made as the pool makes its own. One that it has in stock would depend on another runtime.
-                let mut connection = deadpool::managed::Manager::create(pool.manager()).await?;
-                connection.set_response_timeout(NO_TIMEOUT);
-                return Ok(connection);
-            }
-            let settings = AsyncConnectionConfig::new()
+        #[cfg(feature = "deadpool-redis")]
+        if let Self::Pool(pool) = self {
+            // Made as the pool makes its own. One that it has in stock would depend on another runtime.
+            let open = async {
+                let made = deadpool::managed::Manager::create(pool.manager()).await;
+                made.map_err(|error| explain(&name, None, error))
+            };
+            let mut connection = within(config, &name, open).await?;
+            connection.set_response_timeout(NO_TIMEOUT);
+            return Ok(Link::new(connection, name, config, patience));
+        }
+        let connect = |client: redis::Client, pinned: Option<Pinned>| async move {
+            let mut settings = AsyncConnectionConfig::new()
                 .set_connection_timeout(None)
                 .set_response_timeout(None)
                 .set_pipeline_buffer_size(NO_LIMIT);
-            self.client(address)?.get_multiplexed_async_connection_with_config(&settings).await
+            if let Some(pinned) = pinned {
+                settings = settings.set_dns_resolver(pinned);
+            }
+            client.get_multiplexed_async_connection_with_config(&settings).await
         };
-        let connection = self.within(config, &name, open).await?;
+        let connection = within(config, &name, self.open(&name, address, connect)).await?;
         Ok(Link::new(connection, name, config, patience))
     }
 
@@ -71,70 +69,65 @@ impl Dialer {
         address: Option<&Address>,
         channel: &[u8],
     ) -> Result<PubSub, LockError> {
-        let open = async {
-            let mut subscriber = self.client(address)?.get_async_pubsub().await?;
+        // Whichever node of a cluster a name leads to will do.
+        let connect = |client: redis::Client, _| async move {
+            let mut subscriber = client.get_async_pubsub().await?;
             subscriber.subscribe(channel).await.map(|()| subscriber)
         };
-        self.within(config, "the subscription", open).await
+        let name = "the subscription";
+        within(config, name, self.open(name, address, connect)).await
     }
 
-    async fn within<T>(
+    async fn open<T, F: Future<Output = RedisResult<T>>>(
         &self,
-        config: &Config,
         name: &str,
-        open: impl Future<Output = RedisResult<T>>,
+        address: Option<&Address>,
+        connect: impl Fn(redis::Client, Option<Pinned>) -> F,
     ) -> Result<T, LockError> {
-        let opened = tokio::time::timeout(config.timeout / 2, open).await;
-        opened
-            .map_err(|_| LockError::unavailable(format!("{name} did not answer")))?
-            .map_err(|e| broken(self.explain(name, &e), e))
-    }
-
-    fn explain(&self, name: &str, error: &RedisError) -> LockError {
-        if error.kind() == ErrorKind::AuthenticationFailed {
-            return LockError::config(format!("{name} refused the user name or password"));
-        }
-        let mut reason = format!("{name}: {error}");
-        // A server that does not know a command repeats its arguments.
-        if let Self::Direct { credentials: Credentials { password: Some(password), .. }, .. } = self
-            && !error.is_io_error()
-        {
-            reason = reason.replace(password, "***");
-        }
-        let is_lasting = error.kind() == ErrorKind::InvalidClientConfig
-            || ["DB index", "NOPERM", "NOAUTH", "certificate"].iter().any(|sign| reason.contains(sign));
-        if is_lasting { LockError::config(reason) } else { LockError::unavailable(reason) }
-    }
-
-    fn client(&self, address: Option<&Address>) -> RedisResult<redis::Client> {
-        let (Self::Direct { credentials, database, tls }, Some(Address { host, port })) =
-            (self, address.cloned())
-        else {
-            return Err((ErrorKind::InvalidClientConfig, "a pool has no address").into());
+        let (Self::Direct(login), Some(address)) = (self, address) else {
+            return Err(LockError::config("a pool has no address"));
         };
-        let mut login = RedisConnectionInfo::default().set_db((*database).into()).set_skip_set_lib_name();
-        if let Some(username) = &credentials.username {
-            // Without a password nothing is sent, and the connection would be the default user's.
-            login = login.set_username(username).set_password("");
-        }
-        if let Some(password) = &credentials.password {
-            login = login.set_password(password);
-        }
-        let address = match tls {
-            Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
-            None => ConnectionAddr::Tcp(host, port),
+        let password = login.password().await?;
+        let password = password.as_deref();
+        let open = async {
+            let error = match connect(login.client(address, password)?, None).await {
+                Err(error) if error.to_string().contains("not valid for name") => error,
+                outcome => return outcome,
+            };
+            let (certified, pinned) = login.certified_name(address).ok_or(error)?;
+            connect(login.client(&certified, password)?, Some(pinned)).await
         };
-        let no_delay = TcpSettings::default().set_nodelay(true);
-        let info = address.into_connection_info()?.set_redis_settings(login).set_tcp_settings(no_delay);
-        #[cfg(feature = "tls")]
-        if let Some(Tls { ca, identity }) = tls.clone() {
-            let client_tls = identity.map(|(cert, key)| redis::ClientTlsConfig {
-                client_cert: cert.into(),
-                client_key: key.into(),
-            });
-            let certificates = redis::TlsCertificates { client_tls, root_cert: ca.map(Into::into) };
-            return redis::Client::build_with_tls(info, certificates);
-        }
-        redis::Client::open(info)
+        open.await.map_err(|error| explain(name, password, error))
     }
+}
+
+async fn within<T>(
+    config: &Config,
+    name: &str,
+    open: impl Future<Output = Result<T, LockError>>,
+) -> Result<T, LockError> {
+    timeout(config.timeout / 2, open)
+        .await
+        .map_err(|_| LockError::unavailable(format!("{name} did not answer")))?
+}
+
+fn explain(name: &str, password: Option<&str>, error: RedisError) -> LockError {
+    let mut reason = format!("{name}: {error}");
+    // The library takes any answer to `AUTH` for a verdict on the password.
+    if reason.contains("max number of clients") {
+        return LockError::unavailable(format!("{name} has reached its max number of clients"));
+    }
+    if error.kind() == ErrorKind::AuthenticationFailed {
+        return LockError::config(format!("{name} refused the user name or password"));
+    }
+    // A server that does not know a command repeats its arguments.
+    if let Some(password) = password.filter(|password| !password.is_empty() && !error.is_io_error()) {
+        reason = reason.replace(password, "***");
+    }
+    if reason.contains("invalid peer certificate") {
+        reason += "; see `tls_ca`, `tls_host` and, for one that is self-signed, `tls_insecure`";
+    }
+    let is_lasting = error.kind() == ErrorKind::InvalidClientConfig
+        || ["DB index", "NOPERM", "NOAUTH", "certificate"].iter().any(|sign| reason.contains(sign));
+    broken(if is_lasting { LockError::config(reason) } else { LockError::unavailable(reason) }, error)
 }

@@ -33,6 +33,7 @@ pub(crate) struct Link {
 struct Liveness {
     /// A slow reply behind a long backlog is not silence, so any reply on the connection counts.
     has_heard: AtomicBool,
+    has_ever_heard: AtomicBool,
     fell_silent: AtomicBool,
     closed: CancellationToken,
     epoch: Arc<Epoch>,
@@ -67,8 +68,14 @@ impl Link {
         config: &Config,
         patience: Duration,
     ) -> Self {
-        let (has_heard, fell_silent, closed) = Default::default();
-        let liveness = Arc::new(Liveness { has_heard, fell_silent, closed, epoch: config.epoch.clone() });
+        let (has_heard, has_ever_heard, fell_silent, closed) = Default::default();
+        let liveness = Arc::new(Liveness {
+            has_heard,
+            has_ever_heard,
+            fell_silent,
+            closed,
+            epoch: config.epoch.clone(),
+        });
         let callers = Arc::new(());
         let watchdog = tokio::spawn(close_when_silent(liveness.clone(), Arc::downgrade(&callers), patience));
         Self { connection, name, liveness, callers, _watchdog: AbortOnDropHandle::new(watchdog) }
@@ -84,6 +91,10 @@ impl Link {
 
     pub(super) fn fell_silent(&self) -> bool {
         self.liveness.fell_silent.load(Relaxed)
+    }
+
+    pub(super) fn has_never_answered(&self) -> bool {
+        !self.liveness.has_ever_heard.load(Relaxed)
     }
 
     pub(crate) async fn closed(&self) {
@@ -122,6 +133,7 @@ impl Link {
         let reason = match self.liveness.closed.run_until_cancelled(reply).await {
             Some(Ok(reply)) => {
                 self.liveness.has_heard.store(true, Relaxed);
+                self.liveness.has_ever_heard.store(true, Relaxed);
                 return Ok(reply);
             }
             Some(Err(error)) => {

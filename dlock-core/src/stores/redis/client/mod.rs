@@ -3,6 +3,7 @@
 //! A [`Client`] routes each command to a [`Node`], which keeps a [`Session`] with whichever
 //! server is its primary. Nothing here resends after a failure: that is core's decision.
 
+mod activity;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod config;
@@ -10,7 +11,7 @@ mod dial;
 mod durability;
 mod epoch;
 mod link;
-mod long_lease;
+mod login;
 mod node;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod peer;
@@ -23,6 +24,7 @@ mod sentinel;
 mod server;
 mod session;
 mod side_link;
+mod succession;
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -37,6 +39,7 @@ pub(crate) use self::{
     config::Config,
     dial::Dialer,
     epoch::Epoch,
+    login::Login,
     node::Node,
     reply::{Reply, read},
     script::Script,
@@ -61,6 +64,8 @@ pub(crate) struct Client {
     config: Arc<Config>,
     route: Route,
     lane: Lane,
+    /// Whether its commands keep the `Locker` from dozing.
+    is_work: bool,
 }
 
 #[derive(Clone)]
@@ -72,12 +77,16 @@ enum Route {
 
 impl Client {
     fn new(config: Arc<Config>, route: Route) -> Self {
-        Self { config, route, lane: Lane::Caller }
+        Self { config, route, lane: Lane::Caller, is_work: true }
     }
 
     /// The same client, on connections where a slow transfer holds up no lock.
     pub(super) fn for_payloads(&self) -> Self {
         Self { lane: Lane::Payloads, ..self.clone() }
+    }
+
+    pub(super) fn for_chores(&self) -> Self {
+        Self { is_work: false, ..self.clone() }
     }
 
     /// `None` is the address of a pool.
@@ -98,9 +107,13 @@ impl Client {
         let start = |address| Node::start(&config, Arc::new(Fixed(Some(address))), Past::NothingYet);
         let nodes: Vec<_> = addresses.into_iter().map(start).collect();
         let sessions = retry("connect", config.timeout, || settle(&nodes, nodes.len() / 2 + 1)).await?;
-        let mut servers: Vec<_> = sessions.iter().filter_map(|session| session.run_id.as_ref()).collect();
-        servers.sort_unstable();
-        if servers.windows(2).any(|pair| pair[0] == pair[1]) {
+        // Ids may be missing or all alike, so each server is asked to take one new key.
+        let key = config.keys.helper(None, "probe", &config.id);
+        let take = redis::cmd("SET").arg(&key).arg(("", "NX", "PX", 1000)).take();
+        let takes: Vec<_> = sessions.iter().map(|session| session.link.ask(&take)).collect();
+        let (taken, give_back) = (join_all(takes).await, redis::cmd("DEL").arg(&key).take());
+        join_all(sessions.iter().map(|session| session.link.ask(&give_back)).collect::<Vec<_>>()).await;
+        if taken.contains(&Ok(Value::Nil)) {
             return Err(LockError::config("two of the hosts are the same server"));
         }
         Ok(nodes.into_iter().map(|node| Self::new(config.clone(), Route::One(node))).collect())
@@ -164,7 +177,20 @@ impl Client {
     /// For a yes that counts, and was asked for at `sent`.
     pub(crate) fn grant(&self, request: &Request, token: u64, sent: Instant) -> Grant {
         self.config.last_token.fetch_max(token, Relaxed);
-        Grant { token, sent, lease: self.begin_holding(request) }
+        Grant { token, sent, lease: request.lease.min(self.config.trusted_lease()) }
+    }
+
+    /// Reads the reply to a renewal, and gives the lease that it may count on.
+    pub(crate) async fn renewal(
+        &self,
+        reply: &Reply,
+        request: &Request,
+        lease: Duration,
+    ) -> Result<Option<Duration>, LockError> {
+        // Any other length is for a lock that is kept past its guard, which nobody trusts.
+        let counted = if lease == request.lease { lease.min(self.config.trusted_lease()) } else { lease };
+        self.config.stay_awake(counted);
+        Ok(reply.replicated_yes().await?.then_some(counted))
     }
 
     pub(crate) async fn health(&self) -> Result<(), LockError> {
@@ -224,9 +250,15 @@ impl Client {
         key: &[u8],
         mut build: impl FnMut(&Session, bool) -> Cmd,
     ) -> Result<Reply, LockError> {
+        if self.is_work {
+            self.config.stay_awake(Duration::ZERO);
+        }
         let mut session = self.session(|| key)?;
         let mut lacks_script = false;
         for _ in 0..MAX_REDIRECTS {
+            if self.is_work && *session.trust.is_dozing.borrow() {
+                Box::pin(session.awake()).await;
+            }
             let link = session.link_for(self.lane, &self.config).await?;
             let command = build(&session, lacks_script);
             let sent = Instant::now();
@@ -249,7 +281,7 @@ impl Client {
         if let Route::Cluster(cluster) = &self.route
             && matches!(error.code(), "MOVED" | "ASK")
         {
-            return cluster.follow(from, error.details().unwrap_or_default()).await;
+            return cluster.follow(from, error.details().unwrap_or_default(), error.code() == "MOVED").await;
         }
         Err(from.link.refused(error))
     }

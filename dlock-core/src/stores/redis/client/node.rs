@@ -1,6 +1,6 @@
 //! Keeps a session with one primary, through whatever happens to it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::ready;
 use tokio::{
@@ -11,40 +11,52 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Config, Session,
+    activity::LONGEST_DOZE,
     link::Link,
-    replicas::{self, Replicas},
-    restart::Past,
+    replicas,
+    restart::{Meeting, Past},
     server::Server,
     session::Trust,
 };
 use crate::{
     LockError,
-    backend::{Address, Answer, Pauses},
+    backend::{Address, Answer, BoxFuture, Pauses},
 };
+
+/// How soon a dozing client learns of another's lease, or of a restart.
+const GLANCE_EVERY: Duration = Duration::from_secs(2);
+/// While replicas do not acknowledge, since one of them may be the primary by now.
+const ANXIOUS_HEARTBEAT: Duration = Duration::from_millis(50);
 
 /// Where a primary is, as far as those who decide it know.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct Primary {
     /// `None` for a pool.
     pub(super) address: Option<Address>,
-    /// `None` where nobody keeps a list.
-    pub(super) replicas: Option<Listed>,
+    /// How many replicas could be promoted. `None` where nobody keeps a list.
+    pub(super) replicas: Option<usize>,
     /// On a cluster, the slot of the server's beacon.
     pub(super) home_slot: Option<u16>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Listed {
-    pub(super) healthy: usize,
-    pub(super) all: usize,
+/// What all the deciders say of the replicas, and not just a majority.
+#[derive(Default)]
+pub(super) struct Census {
+    /// The most that any of them knows of. `None` unless all have answered.
+    pub(super) replicas: Option<usize>,
+    pub(super) is_failing_over: bool,
 }
 
 /// Whoever decides which server is the primary.
 pub(super) trait Locator: Send + Sync + 'static {
-    fn locate(&self) -> Answer<'_, Place>;
+    fn locate(&self) -> Answer<'_, Primary>;
 
     /// Succeeds if a majority of the deciders says, now, that `address` is the primary.
     fn vouch_for<'a>(&'a self, address: &'a Address) -> Answer<'a, ()>;
+
+    fn census(&self) -> BoxFuture<'_, Census> {
+        Box::pin(ready(Census::default()))
+    }
 
     /// On a cluster, a slot that the primary serves.
     fn any_slot(&self) -> Option<u16> {
@@ -56,8 +68,8 @@ pub(super) trait Locator: Send + Sync + 'static {
 pub(super) struct Fixed(pub(super) Option<Address>);
 
 impl Locator for Fixed {
-    fn locate(&self) -> Answer<'_, Place> {
-        Box::pin(ready(Ok(Place { address: self.0.clone(), replicas: None, home_slot: None })))
+    fn locate(&self) -> Answer<'_, Primary> {
+        Box::pin(ready(Ok(Primary { address: self.0.clone(), replicas: None, home_slot: None })))
     }
 
     fn vouch_for<'a>(&'a self, _: &'a Address) -> Answer<'a, ()> {
@@ -71,19 +83,28 @@ type State = Option<Result<Arc<Session>, LockError>>;
 pub(crate) struct Node {
     state: watch::Receiver<State>,
     pub(super) locator: Arc<dyn Locator>,
+    pub(super) trust: Arc<Trust>,
     _keeper: AbortOnDropHandle<()>,
 }
 
 impl Node {
     pub(super) fn start(config: &Arc<Config>, locator: Arc<dyn Locator>, past: Past) -> Arc<Self> {
         let (publisher, state) = watch::channel(None);
-        let trust = Arc::new(Trust {
-            quiet_until: None.into(),
-            replicas: Replicas::new(config).into(),
-            announcement: Default::default(),
-        });
-        let keeper = Keeper { config: config.clone(), locator: locator.clone(), past, trust, publisher };
-        Arc::new(Self { state, locator, _keeper: AbortOnDropHandle::new(config.runtime.spawn(keeper.run())) })
+        let trust = Trust::new(config);
+        let keeper = Keeper {
+            config: config.clone(),
+            locator: locator.clone(),
+            past,
+            has_signalled_loss: false,
+            trust: trust.clone(),
+            publisher,
+        };
+        Arc::new(Self {
+            state,
+            locator,
+            trust,
+            _keeper: AbortOnDropHandle::new(config.runtime.spawn(keeper.run())),
+        })
     }
 
     /// Never waits. Once running, whatever keeps a server away is an outage, even a changed password.
@@ -105,6 +126,7 @@ struct Keeper {
     config: Arc<Config>,
     locator: Arc<dyn Locator>,
     past: Past,
+    has_signalled_loss: bool,
     trust: Arc<Trust>,
     publisher: watch::Sender<State>,
 }
@@ -128,10 +150,14 @@ impl Keeper {
         let (config, locator) = (self.config.clone(), self.locator.clone());
         let place = locator.locate().await?;
         let link = config.dialer.link(&config, place.address.as_ref()).await?;
-        let run_id = self.check(&link, &place).await?;
+        let run_id = self.check(&link, &place, true).await?;
         replicas::try_waiting(&config, &link, &self.trust).await?;
         let (session, requests) = Session::new(link, place.address.clone(), run_id, self.trust.clone());
         self.publisher.send_replace(Some(Ok(session.clone())));
+        // Again, for Redlock, whose other members may have answered a write-back without this one.
+        if std::mem::take(&mut self.has_signalled_loss) {
+            config.data_losses.send_replace(());
+        }
         config.doubts.send_replace(());
         let closed = || LockError::unavailable(format!("{}: the connection was closed", session.link.name));
         tokio::select! {
@@ -145,39 +171,73 @@ impl Keeper {
     async fn beat(
         &mut self,
         session: &Session,
-        mut place: Place,
+        mut place: Primary,
     ) -> Result<std::convert::Infallible, LockError> {
         loop {
+            self.trust.is_dozing.send_if_modified(std::mem::take);
             // So that a lagging replica is noticed, and given up, without traffic.
             if self.trust.replicas.lock().matter() {
                 drop(session.request_acknowledgement());
             }
-            sleep(self.config.heartbeat()).await;
+            let is_anxious = self.trust.replicas.lock().outage().is_some();
+            sleep(if is_anxious {
+                ANXIOUS_HEARTBEAT.min(self.config.heartbeat())
+            } else {
+                self.config.heartbeat()
+            })
+            .await;
+            if self.config.is_idle() {
+                self.doze(&session.link).await?;
+            }
             // Sentinels that cannot be reached are no reason to leave a healthy primary.
             place = self.locator.locate().await.unwrap_or(place);
-            if place.address != session.address || self.check(&session.link, &place).await? != session.run_id
+            if place.address != session.address
+                || self.check(&session.link, &place, false).await? != session.run_id
             {
                 return Err(LockError::unavailable(format!("{} has been replaced", session.link.name)));
             }
         }
     }
 
-    /// Brings the trust up to date with the server, and gives its run id.
-    async fn check(&mut self, link: &Link, place: &Place) -> Result<Option<String>, LockError> {
-        if !self.config.reads_info {
+    async fn doze(&mut self, link: &Link) -> Result<(), LockError> {
+        self.trust.is_dozing.send_replace(true);
+        let began = Instant::now();
+        loop {
+            self.config.doze(GLANCE_EVERY).await;
+            if !self.config.is_idle()
+                || began.elapsed() > LONGEST_DOZE
+                || self.past.has_news(&self.config, link).await?
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Brings the trust up to date with the server, and gives its run id if it has one.
+    async fn check(
+        &mut self,
+        link: &Link,
+        place: &Primary,
+        is_new_link: bool,
+    ) -> Result<Option<String>, LockError> {
+        let (config, trust) = (&*self.config, &*self.trust);
+        if !config.reads_info {
             return link.ask(&redis::cmd("PING")).await.map(|_| None);
         }
-        let server = Server::examine(&self.config, link).await?;
+        let server = Server::examine(config, link).await?;
         let verdict =
-            self.past.meet(&self.config, link, &server, place.home_slot, &self.trust.announcement).await?;
-        self.trust.replicas.lock().observe(&self.config, &server, place, verdict.is_new_server);
-        let mut quiet_until = self.trust.quiet_until.lock();
-        *quiet_until = Some(verdict.quiet_until).max(*quiet_until).filter(|until| *until > Instant::now());
+            self.past.meet(&Meeting { config, trust, link, place, server: &server, is_new_link }).await?;
+        trust.pause_for_at_least(verdict.pause);
         // Before the session is published, so that whoever finds a lock missing there knows why.
         if verdict.may_lack_data {
-            self.config.data_losses.send_replace(());
-            self.config.doubts.send_replace(());
+            self.has_signalled_loss = is_new_link;
+            config.data_losses.send_replace(());
+            config.doubts.send_replace(());
         }
-        Ok(Some(server.run_id))
+        let has_lost_one = trust.replicas.lock().observe(config, &server, place, verdict.is_new_server);
+        if has_lost_one && let Some(count) = self.locator.census().await.replicas {
+            trust.replicas.lock().promotable = count.max(server.replicas_online);
+        }
+        Ok((!server.is_anonymous()).then_some(server.run_id))
     }
 }

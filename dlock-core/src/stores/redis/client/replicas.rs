@@ -6,24 +6,21 @@
 use std::{convert::Infallible, time::Duration};
 
 use redis::Value;
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep},
-};
+use tokio::{sync::mpsc, time::Instant};
 
 use super::{
-    Config, Session,
+    Client, Config, Reply, Script, Session,
     link::Link,
     millis,
-    node::{Locator, Place},
+    node::{Locator, Primary},
     read,
-    server::Server,
+    server::{Server, field},
     session::{Acknowledgement, Trust},
+    succession,
 };
-use crate::LockError;
+use crate::{LockError, backend::retry};
 
-/// The `DEL` gets the `SET` past a server that is full, where held locks must still be renewed.
-const MARK: &str = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '', 'PX', 1)";
+static MARK: Script = Script::new(include_str!("mark.lua"));
 
 #[derive(Default)]
 pub(super) struct Replicas {
@@ -31,14 +28,14 @@ pub(super) struct Replicas {
     needed: usize,
     /// How many the sentinels or the cluster could promote. With fewer acknowledgements than this,
     /// they are asked whether the server is still the primary.
-    promotable: usize,
-    online: usize,
+    pub(super) promotable: usize,
     /// How many the server has just heard from. More than `needed` means that one may have caught up.
     lively: usize,
     short_since: Option<Instant>,
     is_fixed: bool,
     /// Some hosted servers have replicas but no `WAIT`. The pause after a failover then stands alone.
     cannot_wait: bool,
+    pub(super) is_tallied: bool,
     /// Why the latest round failed.
     failure: Option<LockError>,
 }
@@ -56,42 +53,30 @@ impl Replicas {
         self.failure.clone().filter(|_| self.matter())
     }
 
-    /// A replica that drops off the server's list can still be promoted, so counts only rise here.
-    pub(super) fn observe(&mut self, config: &Config, server: &Server, place: &Place, is_new_server: bool) {
+    /// A replica that drops off a list can still be promoted, so the count only rises here. Says whether
+    /// one has dropped off.
+    pub(super) fn observe(
+        &mut self,
+        config: &Config,
+        server: &Server,
+        place: &Primary,
+        is_new_server: bool,
+    ) -> bool {
         if is_new_server {
             *self = Self { cannot_wait: self.cannot_wait, ..Self::new(config) };
         }
         if !self.is_fixed && !self.cannot_wait {
+            // One that comes later is waited for once it has caught up.
             if is_new_server {
-                self.needed = place.replicas.map_or(0, |listed| listed.healthy);
-            }
-            if server.replicas_online > self.online {
-                self.needed = self.needed.max(server.replicas_online);
+                self.needed = server.replicas_online;
             }
             self.lively = server.replicas_lively;
         }
-        self.online = server.replicas_online;
-        if let Some(listed) = place.replicas.filter(|_| config.replicas != Some(0)) {
-            self.promotable = self.promotable.max(listed.all).max(self.online);
-        }
-    }
-
-    /// Replicas that lag for a third of a lease are given up, in time to save the held locks.
-    /// Should one of them be promoted after all, the pause after a failover covers what it lacks.
-    fn count(&mut self, config: &Config, acknowledged: usize, began: Instant) -> Result<(), LockError> {
-        let waited = self.short_since.get_or_insert(began).elapsed();
-        if acknowledged < self.needed {
-            if self.is_fixed || waited < config.lease / 3 {
-                let reason = format!("only {acknowledged} of {} replicas acknowledged", self.needed);
-                return Err(LockError::paused(reason, Duration::from_millis(10)));
-            }
-            tracing::warn!(acknowledged, needed = self.needed, "going on without the replicas that lag");
-        }
-        if !self.is_fixed {
-            self.needed = acknowledged;
-        }
-        self.short_since = None;
-        Ok(())
+        self.is_tallied = succession::is_tallied(config, place, server);
+        let listed = place.replicas.filter(|_| config.replicas != Some(0));
+        let listed = listed.map_or(0, |listed| listed.max(server.replicas_online));
+        self.promotable = self.promotable.max(listed);
+        listed < self.promotable
     }
 }
 
@@ -152,11 +137,22 @@ struct Rounds<'a> {
 impl Rounds<'_> {
     async fn run(&mut self) -> Result<(), LockError> {
         let (replicas, began) = (&self.session.trust.replicas, Instant::now());
-        let needed = replicas.lock().needed;
-        let acknowledged = if needed == 0 { 0 } else { self.wait_for(needed, self.longest_wait()).await? };
+        let acknowledged = loop {
+            let needed = replicas.lock().needed;
+            let acknowledged = self.wait_for(needed, self.longest_wait()).await?;
+            if acknowledged >= needed {
+                break acknowledged;
+            }
+            if !self.may_give_up(began).await {
+                let reason = format!("only {acknowledged} of {needed} replicas acknowledged");
+                return Err(LockError::paused(reason, Duration::from_millis(10)));
+            }
+            tracing::warn!(acknowledged, needed, "going on without the replicas that lag");
+            replicas.lock().needed = acknowledged;
+        };
         let promotable = {
             let mut replicas = replicas.lock();
-            replicas.count(self.config, acknowledged, began)?;
+            replicas.short_since = None;
             replicas.promotable
         };
         match &self.session.address {
@@ -165,12 +161,25 @@ impl Rounds<'_> {
         }
     }
 
-    /// Tries the replicas that were given up, on a connection of its own so that no grant waits for them.
+    /// Replicas that lag are given up in time for the callers, and to save the held locks. Should one of them
+    /// be promoted after all, the pause after a failover covers what it lacks. So one that is being promoted
+    /// is waited for as long as the locks allow.
+    async fn may_give_up(&self, began: Instant) -> bool {
+        let (is_fixed, waited) = {
+            let mut replicas = self.session.trust.replicas.lock();
+            (replicas.is_fixed, replicas.short_since.get_or_insert(began).elapsed())
+        };
+        !is_fixed
+            && (waited >= self.config.trusted_lease() / 3
+                || waited >= self.config.timeout / 2 && !self.locator.census().await.is_failing_over)
+    }
+
+    /// Tries the replicas that are new or were given up, on a connection of its own so that no grant waits for them.
     /// They get half the usual time, or one that only just keeps up would stop grants again and again.
     async fn take_back(mut self) -> Infallible {
         let replicas = &self.session.trust.replicas;
         loop {
-            sleep(self.config.heartbeat()).await;
+            self.config.rest().await;
             let (needed, lively) = {
                 let replicas = replicas.lock();
                 (replicas.needed, replicas.lively)
@@ -191,24 +200,68 @@ impl Rounds<'_> {
     }
 
     async fn wait_for(&mut self, wanted: usize, longest: Duration) -> Result<usize, LockError> {
+        let is_tallied = self.session.trust.replicas.lock().is_tallied;
+        if wanted == 0 && !is_tallied {
+            return Ok(0);
+        }
         let link = match self.link.take().filter(|link| !link.is_closed()) {
             Some(link) => link,
             None => self.session.open_another(self.config, self.config.patience()).await?,
         };
         let link = self.link.insert(link);
         let mut commands = redis::pipe();
-        if self.config.keys.is_clustered() {
-            commands.cmd("ASKING");
+        if is_tallied {
+            commands.cmd("INFO").arg("replication");
         }
-        let marker = self.config.keys.helper(self.locator.any_slot(), "replicated", "");
-        commands.cmd("EVAL").arg(MARK).arg(1).arg(marker);
-        commands.cmd("WAIT").arg(wanted).arg(millis(longest));
+        if wanted > 0 {
+            if self.config.keys.is_clustered() {
+                commands.cmd("ASKING");
+            }
+            let marker = self.config.keys.helper(self.locator.any_slot(), "replicated", "");
+            commands.add_command(MARK.start(true)).arg(1).arg(marker);
+            commands.cmd("WAIT").arg(wanted).arg(millis(longest));
+        }
+        if is_tallied {
+            commands.add_command(succession::tally(self.config, wanted));
+        }
         let replies = link.send_all(&commands).await?;
-        for reply in &replies {
+        // Not every cluster has `ASKING`, which only helps while the marker's slot moves.
+        for reply in replies.iter().skip(self.config.keys.is_clustered().into()) {
             if let Value::ServerError(error) = reply {
                 return Err(self.session.link.refused(error));
             }
         }
-        read(replies.last().unwrap_or(&Value::Nil))
+        match replies.as_slice() {
+            [info, _, acknowledged, tallied] if is_tallied => {
+                let (info, acknowledged) = (read::<String>(info)?, read::<usize>(acknowledged)?);
+                let written = field(&info, "master_repl_offset").and_then(|offset| offset.parse().ok());
+                // A replica may leave between the wait and the tally.
+                let is_in_tally = read::<u64>(tallied)? >= written.unwrap_or(u64::MAX);
+                Ok(if is_in_tally { acknowledged } else { acknowledged.min(wanted - 1) })
+            }
+            [.., acknowledged] if !is_tallied => read(acknowledged),
+            _ => Ok(0),
+        }
+    }
+}
+
+impl Client {
+    /// Nobody waits for a release to be replicated. But under Sentinel an old primary still takes releases
+    /// that its successor never gets, and no pause may follow in which those locks would run out.
+    pub(crate) fn repeat_release_if_lost<F>(
+        &self,
+        released: Reply,
+        again: impl Fn() -> F + Send + Sync + 'static,
+    ) where
+        F: Future<Output = Result<Reply, LockError>> + Send,
+    {
+        if released.session.trust.replicas.lock().is_tallied {
+            let lease = self.config.lease;
+            self.config.runtime.spawn(async move {
+                if released.session.replicated().await.is_err() {
+                    _ = retry("release", lease, || async { again().await?.session.replicated().await }).await;
+                }
+            });
+        }
     }
 }

@@ -80,11 +80,13 @@ pub(super) fn arguments(command: &Cmd) -> impl Iterator<Item = &[u8]> {
 fn assemble(main: &str) -> String {
     let mut used = BTreeMap::new();
     find_modules(main, &mut used);
-    let mut script = String::from("local loaded = {}\nlocal function require(name)\nif loaded[name] then\n");
+    let mut script = String::from(
+        "local loaded = {}\nlocal function require(wanted)\nif loaded[wanted] then return loaded[wanted]\n",
+    );
     for (name, module) in used {
-        _ = writeln!(script, "elseif name == '{name}' then loaded[name] = (function()\n{module}end)()");
+        _ = writeln!(script, "elseif wanted == '{name}' then loaded[wanted] = (function()\n{module}end)()");
     }
-    script = script + "end\nreturn loaded[name]\nend\n" + main;
+    script = script + "end\nreturn loaded[wanted]\nend\n" + main;
     // Redlock sends the source with every call.
     let code = script.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("--"));
     code.collect::<Vec<_>>().join("\n")

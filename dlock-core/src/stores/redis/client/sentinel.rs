@@ -5,19 +5,20 @@ use std::{
     sync::Arc,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use redis::{FromRedisValue, cmd};
+use tokio::time::timeout;
 
 use super::{
     Client, Config, Dialer, Node,
-    node::{Listed, Locator, Place},
+    node::{Census, Locator, Primary},
     peer::{Peer, unconfirmed},
     restart::Past,
 };
 use crate::{
     LockError,
-    backend::{Address, Answer, Credentials},
+    backend::{Address, Answer, BoxFuture, Credentials},
 };
 
 impl Client {
@@ -27,8 +28,10 @@ impl Client {
         credentials: Credentials,
         service: String,
     ) -> Result<Self, LockError> {
-        let tls = if let Dialer::Direct { tls, .. } = &config.dialer { tls.clone() } else { None };
-        let dialer = Dialer::Direct { credentials, database: 0, tls };
+        let Dialer::Direct(login) = &config.dialer else { unreachable!("a pool has no sentinels") };
+        let mut login = login.clone();
+        (login.credentials, login.password_source, login.database) = (credentials, None, 0);
+        let dialer = Dialer::Direct(login);
         let (listed, group) = (addresses.into_iter().map(Peer::new).collect(), Mutex::default());
         let sentinels = Arc::new(Sentinels { config: config.clone(), dialer, listed, group, service });
         Self::through(Node::start(&config, sentinels, Past::Nothing), config).await
@@ -66,7 +69,7 @@ impl Group {
 
 struct View {
     primary: Address,
-    replicas: Listed,
+    replicas: usize,
     others: Vec<Address>,
 }
 
@@ -92,13 +95,24 @@ impl Sentinels {
         let primary = self.primary(peer).await?;
         let replicas: Vec<Fields> = self.ask(peer, &["REPLICAS", &self.service]).await?;
         let others: Vec<Fields> = self.ask(peer, &["SENTINELS", &self.service]).await?;
-        let healthy =
-            replicas.iter().filter(|fields| fields.get("flags").is_some_and(|flags| flags == "slave"));
         let address = |fields: &Fields| {
             Some(Address { host: fields.get("ip")?.clone(), port: fields.get("port")?.parse().ok()? })
         };
-        let replicas = Listed { healthy: healthy.count(), all: replicas.len() };
-        Ok(View { primary, replicas, others: others.iter().filter_map(address).collect() })
+        Ok(View { primary, replicas: replicas.len(), others: others.iter().filter_map(address).collect() })
+    }
+
+    async fn replicas_if_prompt(&self, peer: &Peer) -> Option<Vec<Fields>> {
+        timeout(self.config.patience() / 5, self.ask(peer, &["REPLICAS", &self.service])).await.ok()?.ok()
+    }
+
+    /// The size of the group, and its members that the URL may leave out.
+    fn unlisted(&self) -> (usize, Vec<Arc<Peer>>) {
+        let others = self.group.lock().others.clone();
+        if others.len() < self.listed.len() {
+            (self.listed.len(), Vec::new())
+        } else {
+            (others.len() + 1, others)
+        }
     }
 
     /// The sentinel's id if it names this primary. Two addresses may lead to one sentinel.
@@ -109,7 +123,7 @@ impl Sentinels {
 }
 
 impl Locator for Sentinels {
-    fn locate(&self) -> Answer<'_, Place> {
+    fn locate(&self) -> Answer<'_, Primary> {
         Box::pin(async move {
             let mut pending: FuturesUnordered<_> = self.listed.iter().map(|peer| self.view(peer)).collect();
             let (mut views, mut failure) = (Vec::new(), None);
@@ -121,7 +135,7 @@ impl Locator for Sentinels {
                         if views.iter().filter(|view| view.primary == primary).count() > self.listed.len() / 2
                         {
                             views.iter().for_each(|view| self.group.lock().learn(&primary, &view.others));
-                            return Ok(Place { address: Some(primary), replicas, home_slot: None });
+                            return Ok(Primary { address: Some(primary), replicas, home_slot: None });
                         }
                     }
                     Err(error) => failure = Some(error),
@@ -139,16 +153,29 @@ impl Locator for Sentinels {
 
     fn vouch_for<'a>(&'a self, address: &'a Address) -> Answer<'a, ()> {
         Box::pin(async move {
-            let others = self.group.lock().others.clone();
-            let group_size = self.listed.len().max(others.len() + 1);
-            let unlisted = others.iter().map(Arc::as_ref).filter(|_| self.listed.len() < group_size);
-            let mut pending: FuturesUnordered<_> =
-                self.listed.iter().chain(unlisted).map(|peer| self.support(peer, address)).collect();
+            let (group_size, unlisted) = self.unlisted();
+            let all = self.listed.iter().chain(unlisted.iter().map(Arc::as_ref));
+            let mut pending: FuturesUnordered<_> = all.map(|peer| self.support(peer, address)).collect();
             let mut supporters = HashSet::new();
             while supporters.len() <= group_size / 2 {
                 supporters.extend(pending.next().await.ok_or_else(|| unconfirmed(address))?);
             }
             Ok(())
+        })
+    }
+
+    fn census(&self) -> BoxFuture<'_, Census> {
+        Box::pin(async move {
+            let (_, unlisted) = self.unlisted();
+            let all = self.listed.iter().chain(unlisted.iter().map(Arc::as_ref));
+            let asks: Vec<_> = all.map(|peer| self.replicas_if_prompt(peer)).collect();
+            let lists = join_all(asks).await;
+            let is_chosen =
+                |replica: &Fields| replica.get("flags").is_some_and(|flags| flags.contains("promoted"));
+            Census {
+                replicas: lists.iter().try_fold(0, |most, list| Some(list.as_ref()?.len().max(most))),
+                is_failing_over: lists.iter().flatten().flatten().any(is_chosen),
+            }
         })
     }
 }

@@ -5,11 +5,16 @@ use std::time::Duration;
 use super::{Config, link::Link, read};
 use crate::LockError;
 
+#[derive(Clone)]
 pub(super) struct Server {
-    /// Changes when the process does, unless a proxy makes it up. Empty if the server gives none.
+    /// Changes when the process does, unless a proxy makes it up.
     pub(super) run_id: String,
+    /// The replication stream that it writes.
+    pub(super) stream: Option<String>,
     /// The replication stream that it followed before its last promotion, if it ever was a replica.
     pub(super) promoted_from: Option<String>,
+    /// The first offset of that stream which it lacks.
+    pub(super) promoted_at: Option<u64>,
     pub(super) evicts_volatile_keys: bool,
     /// No more than the true time.
     pub(super) uptime: Duration,
@@ -18,7 +23,20 @@ pub(super) struct Server {
     pub(super) replicas_lively: usize,
 }
 
+pub(super) fn field<'a>(info: &'a str, name: &str) -> Option<&'a str> {
+    info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+}
+
 impl Server {
+    pub(super) fn is_anonymous(&self) -> bool {
+        self.run_id.chars().all(|c| c == '0')
+    }
+
+    /// Whether it was promoted while it was a replica of `old`.
+    pub(super) fn succeeds(&self, old: &Self) -> bool {
+        self.promoted_from.is_some() && self.promoted_from == old.stream
+    }
+
     pub(super) async fn examine(config: &Config, link: &Link) -> Result<Self, LockError> {
         let info = link.ask(&redis::cmd("INFO")).await.map_err(|error| match error {
             LockError::Config(reason) | LockError::Store(reason)
@@ -29,13 +47,17 @@ impl Server {
                      risk with `info=off` ({reason})"
                 ))
             }
+            // Some proxies hang up on a command that they lack.
+            LockError::Unavailable { reason, .. } if link.has_never_answered() => {
+                LockError::unavailable(format!("{reason}; if it is a proxy that has no INFO, use `info=off`"))
+            }
             error => error,
         })?;
         Self::from_info(config, &link.name, &read::<String>(&info)?)
     }
 
     fn from_info(config: &Config, name: &str, info: &str) -> Result<Self, LockError> {
-        let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let field = |name: &str| field(info, name);
         let misconfigured = |reason: &str| Err(LockError::config(format!("{name} {reason}")));
         if field("redis_mode").or(field("server_mode")) == Some("sentinel") {
             return misconfigured("is a sentinel; use `redis+sentinel://`");
@@ -61,7 +83,9 @@ impl Server {
         let seconds: u64 = field("uptime_in_seconds").and_then(|text| text.parse().ok()).unwrap_or(0);
         let id = |name| field(name).filter(|id| id.contains(|c| c != '0')).map(String::from);
         Ok(Self {
-            run_id: id("run_id").or_else(|| id("master_replid")).unwrap_or_default(),
+            run_id: field("run_id").unwrap_or_default().into(),
+            stream: id("master_replid"),
+            promoted_at: field("second_repl_offset").and_then(|text| text.parse().ok()),
             promoted_from: id("master_replid2"),
             evicts_volatile_keys: evicts,
             uptime: Duration::from_secs(seconds.saturating_sub(1)),

@@ -8,11 +8,11 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{mpsc, oneshot, watch},
     time::Instant,
 };
 
-use super::{link::Link, long_lease::Announcement, replicas::Replicas, side_link::SideLinks};
+use super::{Config, link::Link, replicas::Replicas, restart::Known, side_link::SideLinks};
 use crate::{LockError, backend::Address};
 
 pub(super) type Acknowledgement = oneshot::Sender<Result<(), LockError>>;
@@ -35,7 +35,26 @@ pub(super) struct Trust {
     /// `None` once it is known to be past, which spares each grant a look at the clock.
     pub(super) quiet_until: Mutex<Option<Instant>>,
     pub(super) replicas: Mutex<Replicas>,
-    pub(super) announcement: Announcement,
+    pub(super) last_met: Mutex<Option<Known>>,
+    /// Whether the server has gone unchecked.
+    pub(super) is_dozing: watch::Sender<bool>,
+}
+
+impl Trust {
+    pub(super) fn new(config: &Config) -> Arc<Self> {
+        let (quiet_until, last_met, is_dozing) = Default::default();
+        Arc::new(Self { quiet_until, replicas: Replicas::new(config).into(), last_met, is_dozing })
+    }
+
+    /// How long it is until grants may resume.
+    pub(super) fn pause(&self) -> Duration {
+        self.quiet_until.lock().map_or(Duration::ZERO, |until| until - Instant::now())
+    }
+
+    pub(super) fn pause_for_at_least(&self, pause: Duration) {
+        let (now, mut quiet_until) = (Instant::now(), self.quiet_until.lock());
+        *quiet_until = Some(now + pause).max(*quiet_until).filter(|until| *until > now);
+    }
 }
 
 impl Session {
@@ -53,7 +72,7 @@ impl Session {
     }
 
     pub(crate) fn may_grant(&self) -> Result<(), LockError> {
-        let pause = self.trust.quiet_until.lock().map_or(Duration::ZERO, |until| until - Instant::now());
+        let pause = self.trust.pause();
         if pause.is_zero() {
             return Ok(());
         }
@@ -65,6 +84,15 @@ impl Session {
     /// Fails while no grant can count. A key is then held by callers that will never get it, which is not "busy".
     pub(crate) fn may_say_busy(&self) -> Result<(), LockError> {
         self.trust.replicas.lock().outage().map_or(Ok(()), Err)
+    }
+
+    /// Resolves once the server has been checked after a doze, or the session has ended.
+    pub(super) async fn awake(&self) {
+        let mut is_dozing = self.trust.is_dozing.subscribe();
+        tokio::select! {
+            _ = is_dozing.wait_for(|is_dozing| !is_dozing) => {}
+            () = self.link.closed() => {}
+        }
     }
 
     /// Whether this server's word alone is enough for a grant.

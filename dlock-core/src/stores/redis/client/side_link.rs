@@ -6,7 +6,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, task::JoinHandle, time::sleep};
+use tokio::{runtime::Handle, task::JoinHandle};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Config, Session, link::Link, server::Server};
@@ -90,7 +90,7 @@ impl Session {
             if let Ok(ClosedOnDrop(link)) = &link {
                 let beat = async {
                     loop {
-                        sleep(config.heartbeat()).await;
+                        config.rest().await;
                         _ = link.ask(&redis::cmd("PING")).await;
                     }
                 };

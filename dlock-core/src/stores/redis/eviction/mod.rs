@@ -26,13 +26,14 @@ const KEYS_PER_SCRIPT: usize = 100;
 const BACKLOG: usize = 32;
 
 pub(super) fn start_sweeping(client: &Client) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::spawn(keep_sweeping(client.clone())))
+    AbortOnDropHandle::new(tokio::spawn(keep_sweeping(client.for_chores())))
 }
 
 async fn keep_sweeping(client: Client) {
     let mut pause = Duration::ZERO;
     loop {
-        let removed = if client.config().spares_keys() { take_turn(&client, pause).await } else { Ok(0) };
+        let is_wanted = client.config().spares_keys() && !client.config().is_idle();
+        let removed = if is_wanted { take_turn(&client, pause).await } else { Ok(0) };
         let removed = removed.inspect_err(|error| count_failure("sweep", error)).unwrap_or(0);
         pause = if removed >= BACKLOG { Duration::ZERO } else { BETWEEN_TURNS };
         sleep(pause).await;

@@ -15,6 +15,11 @@ function values.may_renew(value, start)
   return values.starts(value, start) and not values.is_revoked(value)
 end
 
+-- A lock is never shortened, since a message may be older than one that asked for more.
+function values.is_to_extend(left, lease)
+  return left < tonumber(lease)
+end
+
 function values.shape_inbox_lease(entry)
   return string.match(entry, '^[^|]*|([^|]*)|([^|]*)|(%d+)|')
 end

@@ -20,9 +20,8 @@ local function create(format, entry, lease, mark)
   format.write(entry .. '|' .. clock.digits(clock.millis()) .. mark, lease)
 end
 
--- Never shortens, since the message may be older than one that asked for more.
 local function extend(format, value, lease)
-  if format.left() < tonumber(lease) then format.extend(value, lease) end
+  if values.is_to_extend(format.left(), lease) then format.extend(value, lease) end
 end
 
 -- Redlock: an earlier attempt of the same owner gives way, in case its undoing was lost.

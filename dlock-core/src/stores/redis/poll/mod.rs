@@ -82,9 +82,16 @@ impl<T: Tokens> Backend for Polling<T> {
     }
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
-        self.client.end_holding(request.owner);
         let (client, recipe, request) = (self.client.clone(), self.recipe, request.clone());
-        Box::pin(async move { recipe.release(&client, &request, &request.owner.to_string()).await })
+        let repeater = client.clone();
+        let release = move || {
+            let (client, request) = (client.clone(), request.clone());
+            async move { recipe.release(&client, &request, &request.owner.to_string()).await }
+        };
+        Box::pin(async move {
+            repeater.repeat_release_if_lost(release().await?, release);
+            Ok(())
+        })
     }
 
     fn restore<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, bool> {

@@ -113,11 +113,9 @@ impl Recipe {
         client: &Client,
         request: &Request,
         ours: &str,
-    ) -> Result<(), LockError> {
+    ) -> Result<Reply, LockError> {
         let fence = Some(fence(client, request)).filter(|(_, is_overtaking)| *is_overtaking);
-        self.run(client, &request.key, "release", fence, ours).await?;
-        client.withdraw().await;
-        Ok(())
+        self.run(client, &request.key, "release", fence, ours).await
     }
 
     pub(crate) async fn inspect(&self, client: &Client, name: &str) -> Result<Option<LockInfo>, LockError> {

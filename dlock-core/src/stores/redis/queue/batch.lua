@@ -73,7 +73,7 @@ for index = 1, first_other - 1 do
     local start, length = entry_and_length(entry)
     if not values.may_renew(value, start) then
       replies[index] = in_full('renew', index, start, length)
-    elseif call('PTTL', key) < tonumber(length) then
+    elseif values.is_to_extend(call('PTTL', key), length) then
       call('PEXPIRE', key, length)
     end
   elseif not has_line[index] and values.starts(value, entry) then

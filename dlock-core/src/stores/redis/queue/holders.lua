@@ -79,9 +79,8 @@ local function set_time_left(lock, entry, lease)
   fit(lock)
 end
 
--- Never shortens, since the message may be older than one that asked for more.
 function holders.extend(lock, entry, lease)
-  if holders.time_left(lock, entry) < tonumber(lease) then set_time_left(lock, entry, lease) end
+  if values.is_to_extend(holders.time_left(lock, entry), lease) then set_time_left(lock, entry, lease) end
 end
 
 -- The lock must have room for the entry.

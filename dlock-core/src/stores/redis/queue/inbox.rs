@@ -44,7 +44,7 @@ async fn listen_once(lines: &Lines, name: &[u8]) -> Result<Infallible, LockError
     let listen = async {
         match lines.client.config().dialer {
             Dialer::Pool(_) => inbox.pop().await,
-            Dialer::Direct { .. } => inbox.subscribe().await,
+            Dialer::Direct(_) => inbox.subscribe().await,
         }
     };
     tokio::select! {
@@ -67,7 +67,7 @@ impl Inbox<'_> {
         self.lines.set_listening(true);
         let stays_alive = async {
             while let Ok(Ok(())) = timeout(config.patience(), commands.ping()).await {
-                sleep(config.heartbeat()).await;
+                config.rest().await;
             }
         };
         tokio::select! {
@@ -89,6 +89,7 @@ impl Inbox<'_> {
                 self.deliver(&message);
             }
             self.lines.set_listening(true);
+            config.doze(Duration::from_secs(30)).await;
         }
     }
 

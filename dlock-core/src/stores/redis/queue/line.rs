@@ -15,7 +15,7 @@ use redis::Value;
 use rustc_hash::FxHashMap;
 use tokio::{
     sync::{Notify, Semaphore},
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,6 +34,9 @@ const CHECK_OFTEN: Duration = Duration::from_millis(50);
 
 /// Checks share the queue of the renewals, so this bounds what a renewal can find ahead of it.
 const MAX_CHECKS: usize = 256;
+
+/// An inbox that is silent for so long has been replaced.
+const SLOWEST_MESSAGE: Duration = Duration::from_secs(120);
 
 /// A reply that found a request waiting.
 #[derive(Clone)]
@@ -133,14 +136,17 @@ impl Lines {
         seat.is_some_and(|seat| seat.has_waited.load(Relaxed))
     }
 
-    /// One that has stood in line keeps its seat, or a slow message for it would be taken for an orphan's.
-    pub(super) fn unseat_unless_it_waited(&self, owner: Owner) -> bool {
-        let mut seats = self.seats.lock();
-        let has_waited = seats.get(&owner).is_some_and(|seat| seat.has_waited.load(Relaxed));
-        if !has_waited {
-            seats.remove(&owner);
+    /// One that has stood in line keeps its seat a while, or a slow message for it would be taken for an orphan's.
+    pub(super) fn unseat_for_good(self: &Arc<Self>, owner: Owner) {
+        if !self.seats.lock().get(&owner).is_some_and(|seat| seat.has_waited.load(Relaxed)) {
+            self.unseat(owner);
+            return;
         }
-        !has_waited
+        let lines = Arc::downgrade(self);
+        self.client.config().runtime.spawn(async move {
+            sleep(SLOWEST_MESSAGE).await;
+            lines.upgrade().map(|lines| lines.unseat(owner))
+        });
     }
 
     /// False if the owner has been released.

@@ -80,11 +80,12 @@ impl Backend for Queue {
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
         let has_waited = self.lines.unseat(request.owner);
         let reply = self.lines.submit(if has_waited { Action::PassOn } else { Action::Release }, request);
-        let client = self.client().clone();
-        client.end_holding(request.owner);
+        let (lines, request) = (self.lines.clone(), request.clone());
         Box::pin(async move {
-            reply.await?.read::<bool>()?;
-            client.withdraw().await;
+            let (reply, client) = (reply.await?, &lines.client);
+            reply.read::<bool>()?;
+            let again = lines.clone();
+            client.repeat_release_if_lost(reply, move || again.submit(Action::Release, &request));
             Ok(())
         })
     }
@@ -95,7 +96,8 @@ impl Backend for Queue {
     }
 
     fn forget(&self, request: &Request) -> bool {
-        self.lines.unseat_unless_it_waited(request.owner)
+        self.lines.unseat_for_good(request.owner);
+        true
     }
 
     fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {

@@ -31,7 +31,8 @@ end
 function operations.try(lock, entry, lease, draw_token)
   local reply = settled(lock, entry, lease, draw_token)
   if reply then return reply end
-  line.hand_over(lock, draw_token)
+  local _, is_unfinished = line.hand_over(lock, draw_token)
+  if is_unfinished and holders.has_room(lock, entry) then return redis.error_reply('TRYAGAIN the line is long') end
   if not (line.is_empty(lock) and holders.has_room(lock, entry)) then return 0 end
   holders.add(lock, entry, lease)
   return draw_token()

@@ -1,5 +1,6 @@
 -- One acquire or release of an exclusive lock while no lock has a line, which is most of a quiet service's
--- work. Without batch.lua's set-up, one task gets a fifth more done. All else is left to that file.
+-- work. It spares them the set-up of batch.lua, and leaves all else to that file. docs/performance.md
+-- says what that is worth.
 -- KEYS, ARGV and replies: as in batch.lua
 local letter = ARGV[1]
 local stored = letter ~= '' and redis.call('MGET', KEYS[1], KEYS[2], KEYS[3], KEYS[4])

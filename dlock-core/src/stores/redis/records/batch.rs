@@ -129,6 +129,9 @@ impl Batches for RecordBatches {
             let operations = || batch.iter().map(|queued| &queued.operation);
             command.arg(batch.len());
             for operation in operations() {
+                if let Operation::End(claim, ..) = operation {
+                    self.0.config().stay_awake(claim.retention);
+                }
                 command.arg(keys.record(operation.key()));
             }
             let is_paused = session.may_grant().is_err();

@@ -3,13 +3,11 @@
 use parking_lot::Mutex;
 use redis::{ToRedisArgs, cmd};
 
-use crate::{
-    LockError,
-    stores::redis::{
-        client::{Client, Reply},
-        poll::Tokens,
-    },
+use super::super::{
+    client::{Client, Reply},
+    poll::Tokens,
 };
+use crate::LockError;
 
 /// Callers that raise the counter at the same time must not add up.
 const MAX_OVERSHOOT: u64 = 1000;

@@ -7,7 +7,7 @@ mod counter;
 use redis::cmd;
 
 use self::counter::Counter;
-use super::redis::{
+use super::{
     client::Client,
     poll::{Polling, Recipe},
 };

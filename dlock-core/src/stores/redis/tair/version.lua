@@ -1,5 +1,5 @@
 -- One lock as a TairString.
--- KEYS, ARGV and replies: as in ../redis/poll/exclusive.lua
+-- KEYS, ARGV and replies: as in ../poll/exclusive.lua
 local stored = redis.call('EXGET', KEYS[1])
 
 local function write(value, lease)
