@@ -36,6 +36,10 @@ pub enum Fault {
     LoseOne,
     /// Replication is cut, the primary dies, and the replica is promoted.
     PromoteLaggard,
+    /// `SENTINEL FAILOVER` or `CLUSTER FAILOVER`.
+    PlannedFailover,
+    /// Every key that has a time to live is evicted.
+    Evict,
 }
 
 impl Topology {
@@ -50,7 +54,8 @@ impl Topology {
             Self::Redlock => (true, &[LoseOne, Restart]),
             Self::Ensemble => (true, &[LoseOne]),
             Self::Postgres | Self::PgBouncer => (true, &[Restart, PromoteLaggard, KickClients]),
-            Self::Sentinel | Self::Cluster => (false, &[LoseOne, KickClients]),
+            Self::Sentinel | Self::Cluster => (false, &[LoseOne, PlannedFailover, KickClients]),
+            Self::Evicting => (true, &[Evict, Restart]),
         };
         [own, &[FreezeWorker, KillWorker, FreezeServer], if proxied { &network } else { &[] }].concat()
     }
@@ -126,6 +131,8 @@ impl Stage {
                 self.servers.until_whole().await;
             }
             Fault::Restart => healed = Some(self.restart(victim, began).await),
+            Fault::PlannedFailover => self.servers.fail_over_as_planned(random).await,
+            Fault::Evict => self.servers.redis()[0].squeeze().await,
             Fault::LoseOne => lost = Some(self.servers.lose_one(random).await),
             Fault::PromoteLaggard if matches!(self.servers, Servers::Postgres(_)) => {
                 healed = Some(self.promote_standby(victim, length).await)
@@ -161,8 +168,8 @@ impl Stage {
         sleep(lag).await;
         self.workers[deaf].proxies[0].set(Network::Silent);
         pair.primary.stop();
-        // After a third of a lease clients go on without the replica, and records made then die with the primary.
-        if Duration::from_micros(now() - began) >= self.lease / 3 {
+        // After a while clients go on without the replica, and records made then die with the primary.
+        if Duration::from_micros(now() - began) >= (self.lease / 3).min(OPERATION_TIMEOUT / 2) {
             self.history.lock().data_losses.push(began..now());
         }
         pair.replica.run::<()>("REPLICAOF NO ONE").await;

@@ -6,6 +6,8 @@ use super::planted::Flaw;
 pub enum Topology {
     Memory,
     Redis,
+    /// One server with a memory limit and `volatile-lru`.
+    Evicting,
     /// A primary and a replica behind one name, which an operator moves.
     Replicated,
     Sentinel,
@@ -34,11 +36,12 @@ const fn scenario(name: &'static str, topology: Topology, options: &'static str)
 }
 
 /// Polling is quicker than by default, for more grants in the same time.
-pub const SCENARIOS: [Scenario; 17] = [
+pub const SCENARIOS: [Scenario; 18] = [
     scenario("memory", Topology::Memory, ""),
     scenario("redis-queue", Topology::Redis, "strategy=queue"),
     scenario("redis-poll", Topology::Redis, "strategy=poll&backoff=5ms"),
     scenario("redis-timestamp", Topology::Redis, "strategy=timestamp&backoff=5ms"),
+    scenario("evicting-queue", Topology::Evicting, "strategy=queue"),
     scenario("replicated-queue", Topology::Replicated, "strategy=queue"),
     scenario("sentinel-queue", Topology::Sentinel, "strategy=queue"),
     scenario("sentinel-poll", Topology::Sentinel, "strategy=poll&backoff=5ms"),

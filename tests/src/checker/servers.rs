@@ -41,6 +41,9 @@ impl Servers {
         match topology {
             Topology::Memory => Self::Memory,
             Topology::Redis => Self::Independent(vec![Redis::start().await]),
+            Topology::Evicting => {
+                Self::Independent(vec![Redis::with("maxmemory 64mb\nmaxmemory-policy volatile-lru").await])
+            }
             Topology::Redlock => Self::Independent(join_all((0..3).map(|_| Redis::start())).await),
             Topology::Replicated => {
                 let primary = Redis::start().await;
@@ -160,6 +163,19 @@ impl Servers {
                 leader
             }
             _ => unreachable!("these servers have no spare"),
+        }
+    }
+
+    pub(super) async fn fail_over_as_planned(&self, random: &mut SmallRng) {
+        match self {
+            Self::Sentinel(group) => group.fail_over().await,
+            Self::Cluster(cluster) => loop {
+                let node = random.random_range(0..cluster.nodes.len());
+                if cluster.nodes[node].info("role").await == "slave" {
+                    return cluster.promote(node, "").await;
+                }
+            },
+            _ => unreachable!("nobody plans their failovers"),
         }
     }
 

@@ -36,6 +36,7 @@ pub(super) struct Stage {
     pub(super) slowest_recovery: Duration,
     program: PathBuf,
     options: &'static str,
+    topology: Topology,
 }
 
 pub(super) struct Worker {
@@ -59,6 +60,7 @@ impl Stage {
             slowest_recovery: Duration::ZERO,
             program: plan.program.clone(),
             options: scenario.options,
+            topology: scenario.topology,
         };
         for index in 0..if scenario.topology == Topology::Memory { 1 } else { plan.workers } {
             let proxies = join_all(stage.servers.ports().into_iter().map(Proxy::start)).await;
@@ -166,7 +168,8 @@ impl Stage {
     }
 
     async fn stored(&self, observer: &Locker) -> Vec<String> {
-        if self.servers.redis().is_empty() {
+        // Where keys are swept, those of a killed worker stay for minutes.
+        if self.servers.redis().is_empty() || self.topology == Topology::Evicting {
             let locks = observer.list("").limit(1000).await.unwrap().locks;
             return locks.into_iter().map(|lock| format!("{lock:?}")).collect();
         }
