@@ -69,7 +69,9 @@ async fn a_server_that_evicts() {
 #[tokio::test]
 async fn a_cluster_that_evicts() {
     let cluster = Cluster::with(3, |_| "maxmemory 64mb\nmaxmemory-policy volatile-lru".into()).await;
-    all_strategies_at(cluster.url()).await;
+    let url = cluster.url();
+    RecordSuite::of(&Locker::connect(&url).await.unwrap()).run().await;
+    Suite::new(move || Locker::builder(&url)).ordered().shapes().run().await;
 }
 
 #[tokio::test]
@@ -160,8 +162,7 @@ async fn another_version(program: &str) {
         redis.run::<()>("CONFIG SET maxmemory 1").await;
         assert!(tokio::time::timeout(LEASE * 2, guard.lost()).await.is_err(), "a full server lost the lock");
     }
-    let config =
-        "cluster-enabled yes\nuser app on >secret ~lock:* &lock:* +@all -@dangerous +info +cluster|slots";
+    let config = "cluster-enabled yes\nuser app on >secret ~lock:* resetchannels &lock:* +@all -@dangerous +info +cluster|slots";
     let node = Redis::launch(program, config, &[]).await;
     node.run::<()>(&(0..16384).fold("CLUSTER ADDSLOTS".to_owned(), |all, slot| all + &format!(" {slot}")))
         .await;

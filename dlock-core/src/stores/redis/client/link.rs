@@ -93,8 +93,8 @@ impl Link {
         self.liveness.fell_silent.load(Relaxed)
     }
 
-    pub(super) fn has_never_answered(&self) -> bool {
-        !self.liveness.has_ever_heard.load(Relaxed)
+    pub(super) fn hung_up_at_once(&self) -> bool {
+        !self.liveness.has_ever_heard.load(Relaxed) && !self.fell_silent()
     }
 
     pub(crate) async fn closed(&self) {

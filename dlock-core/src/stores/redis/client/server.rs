@@ -48,7 +48,7 @@ impl Server {
                 ))
             }
             // Some proxies hang up on a command that they lack.
-            LockError::Unavailable { reason, .. } if link.has_never_answered() => {
+            LockError::Unavailable { reason, .. } if link.hung_up_at_once() => {
                 LockError::unavailable(format!("{reason}; if it is a proxy that has no INFO, use `info=off`"))
             }
             error => error,
