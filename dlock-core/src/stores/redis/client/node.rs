@@ -83,6 +83,7 @@ type State = Option<Result<Arc<Session>, LockError>>;
 pub(crate) struct Node {
     state: watch::Receiver<State>,
     pub(super) locator: Arc<dyn Locator>,
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     pub(super) trust: Arc<Trust>,
     _keeper: AbortOnDropHandle<()>,
 }
