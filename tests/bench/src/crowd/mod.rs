@@ -49,7 +49,7 @@ async fn one_key(report: &mut Report, store: &Store, locker: &Locker) {
     });
     let release = async {
         tokio::time::sleep(Duration::from_secs(2)).await;
-        guard.release().await.unwrap();
+        drop(guard);
     };
     let (outcomes, ()) = tokio::join!(callers, release);
     let work = format!("10,000 callers on one key, {}", store.name);
