@@ -32,7 +32,7 @@ impl Origin {
 }
 
 fn cut(mut text: String, bytes: usize) -> String {
-    text.truncate((0..=bytes).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
+    text.truncate((0..=bytes.min(text.len())).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
     text
 }
 

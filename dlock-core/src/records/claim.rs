@@ -1,6 +1,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use tokio::{task::JoinHandle, time::timeout};
 
 use super::{Ending, RecordId, run::Run};
@@ -29,10 +30,11 @@ impl Claim {
 
     /// Runs `work`, and stops it with `None` at the `Locker`'s `max_hold`, if it has one. The outcome is
     /// then unknown. A locked function that it has called stops too, and a wait for a lock ends in time.
-    pub async fn protect<F: Future>(&self, work: F) -> Option<F::Output> {
+    pub fn protect<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F> {
         match self.run.limit {
-            Some(limit) => limited(limit, work).await,
-            None => Some(work.await),
+            // Boxed, to keep the future of the common case small.
+            Some(limit) => Box::pin(limited(limit, work)).left_future(),
+            None => work.map(Some).right_future(),
         }
     }
 

@@ -29,10 +29,10 @@ impl Lookups {
 
     /// Runs `claim`, unless one that is under way finds the key done. A finished record never changes, so
     /// that answer holds for every caller.
-    pub(super) async fn share(
+    pub(super) async fn share<F: Future<Output = Result<Found, LockError>>>(
         &self,
         key: Digest,
-        claim: impl Future<Output = Result<Found, LockError>>,
+        claim: impl FnOnce() -> F,
     ) -> Result<Found, LockError> {
         let mut give_up = None;
         let _first = loop {
@@ -47,10 +47,10 @@ impl Lookups {
             // Without news the first caller has left, and another takes its place.
             if !matches!(timeout_at(give_up, news.changed()).await, Ok(Err(_))) {
                 let found = news.borrow().clone();
-                return if found.is_some() { Ok(found) } else { claim.await };
+                return if found.is_some() { Ok(found) } else { claim().await };
             }
         };
-        let answer = claim.await;
+        let answer = claim().await;
         if let Some(Some(others)) = self.under_way.lock().get(&key) {
             let record = answer.as_ref().ok().and_then(Option::as_ref);
             others

@@ -49,7 +49,7 @@ impl Run {
     }
 
     pub(super) async fn claim(&self) -> Result<Option<Record>, LockError> {
-        self.records.lookups.share(self.request.key, self.claim_alone()).await
+        self.records.lookups.share(self.request.key, || self.claim_alone()).await
     }
 
     async fn claim_alone(&self) -> Result<Option<Record>, LockError> {

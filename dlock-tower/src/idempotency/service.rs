@@ -1,4 +1,4 @@
-use std::{pin::pin, sync::Arc};
+use std::{future::poll_fn, pin::pin, sync::Arc};
 
 use axum::{body::Body, response::Response};
 use bytes::Bytes;
@@ -7,7 +7,6 @@ use dlock_core::{
     backend::Pauses,
     records::{Claim, Claimed, Digest, Hasher, RecordState, ReplyEncoder},
 };
-use futures_util::future::poll_immediate;
 use http::{HeaderMap, StatusCode, response::Parts};
 use http_body::Body as _;
 use tokio::time::{Instant, sleep};
@@ -75,14 +74,14 @@ async fn run<S: Inner>(
     claim: Claim,
 ) -> Result<Response, S::Error> {
     let (mut asked, grpc) = (Asked::new(&request.head), request.grpc_content_type());
-    let answer = claim.protect(async {
-        let mut work = pin!(effect::run(inner, request));
-        if let Some(answer) = poll_immediate(&mut work).await {
-            return answer;
+    let mut work = pin!(effect::run(inner, request));
+    let answer = claim.protect(poll_fn(|context| {
+        let answer = work.as_mut().poll(context);
+        if answer.is_pending() {
+            asked.waited();
         }
-        asked.waited();
-        work.await
-    });
+        answer
+    }));
     let stopped = || Ok((settings.options.render(reject::outcome_unknown(), grpc), Effect::Unknown));
     let (response, effect) = answer.await.unwrap_or_else(stopped)?;
     let (mut head, body) = response.into_parts();

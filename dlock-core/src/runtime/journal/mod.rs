@@ -3,13 +3,14 @@
 mod log;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use tokio::{
     sync::watch,
     task::yield_now,
@@ -41,7 +42,7 @@ struct State {
     /// Keys that were freed unrun. They are kept apart, so that a flood of refusals pushes out no order.
     freed: Log,
     /// The claims that this process has and has not yet ended, with the epoch in which each was made.
-    live: HashMap<Digest, (Owner, u64)>,
+    live: FxHashMap<Digest, (Owner, u64)>,
     /// Changed if there has been a loss that `epoch` and `missing` do not show yet.
     losses: watch::Receiver<()>,
     epoch: u64,
@@ -66,7 +67,8 @@ impl Journal {
         let (store, losses) = (backend.records()?, backend.data_losses()?);
         let share = settings.write_back_bytes / 16;
         let (log, freed) = (Log::new(settings.write_back_bytes - share), Log::new(share));
-        let state = State { log, freed, live: HashMap::new(), losses, epoch: 0, missing: HashSet::new() };
+        let state =
+            State { log, freed, live: FxHashMap::default(), losses, epoch: 0, missing: HashSet::new() };
         Some(Arc::new(Self {
             store,
             timeout: settings.timeout,

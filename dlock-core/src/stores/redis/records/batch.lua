@@ -51,6 +51,7 @@ end
 -- A full server lets a script write once it has begun with a write that takes no memory. That must
 -- not be a `DEL`: while its slot moves, a key that is gone cannot be written again.
 local function write(i, value, ttl)
+  if redis.pcall('SET', KEYS[i], value, 'PX', ttl).ok then return 1 end
   redis.call('PEXPIRE', KEYS[i], ttl)
   redis.call('SET', KEYS[i], value, 'PX', ttl)
   return 1
