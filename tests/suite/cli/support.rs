@@ -53,8 +53,10 @@ impl Ctl {
     }
 
     pub(super) fn program(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        // A shell starts a background job with SIGINT ignored, and the tests may be such a job.
+        let mut command = Command::new("env");
         command
+            .args(["--default-signal", program])
             .env("DLOCK_URL", &self.url)
             .env_remove("DLOCK_DB")
             .current_dir(&self.folder)

@@ -141,7 +141,7 @@ async fn an_outage_during_the_wait_is_not_busy(deployment: Deployment) {
 async fn a_slow_store_does_not_stretch_a_call_for_many_keys() {
     let deployment = Deployment::start(Strategy::Queue).await;
     let locker = connect(deployment.url(), LONG_LEASE).await;
-    deployment.each_proxy(|proxy| proxy.set(Network::Delayed(Duration::from_millis(100))));
+    deployment.each_proxy(|proxy| proxy.set(Network::Delayed(Duration::from_millis(300))));
     // Each key is well within the operation timeout, and all of them take twice that.
     let keys = (0..50).map(|number| number.to_string());
     assert_unavailable(locker.lock_all(keys).wait(Duration::ZERO).await);
