@@ -42,6 +42,8 @@ pub struct Request {
     pub timeout: Duration,
     /// Set while it waits in the process, and so has nothing in the store to release.
     pub(crate) is_held_back: AtomicBool,
+    /// Set once it has found the key held, and so may have a place in a line.
+    pub(crate) has_waited: AtomicBool,
 }
 
 impl Request {
@@ -59,6 +61,7 @@ impl Request {
             deadline: Some(started + wait),
             timeout,
             is_held_back: false.into(),
+            has_waited: false.into(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The wait loop that every strategy shares.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -44,6 +44,7 @@ pub async fn contend(request: &Request, mut contender: impl Contender) -> Result
                 if is_past(request.deadline) {
                     return Err(request.busy());
                 }
+                request.has_waited.store(true, Relaxed);
                 match until(request.deadline, contender.pause()).await {
                     Some(Some(grant)) if is_fresh(&grant) => return Ok(grant),
                     Some(_) => {

@@ -1,10 +1,13 @@
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, join_all};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Guard, Locker, cleanup::Cleanup, lease::Lease, nesting, retained::Retained, time_limit};
+use super::{
+    Guard, Locker, cleanup::Cleanup, lease::Lease, nesting, overdue::withdraw_if_overdue, retained::Retained,
+    time_limit,
+};
 use crate::{
     LockError,
     backend::{Identity, LONGEST_KEEP, Owner, Request, Shape, until},
@@ -225,11 +228,17 @@ impl Acquire {
             deadline: earliest(self.wait.map(|wait| started + wait), stop_waiting),
             timeout: settings.timeout,
             is_held_back: false.into(),
+            has_waited: false.into(),
         });
         // Declared first, so dropped last: the attempt is withdrawn before its release is sent.
         let mut cleanup = Cleanup::new(&self.locker, &request);
         let cut_off = request.last_moment().map(|at| at.max(request.first_answer_by(Instant::now())) + GRACE);
-        let answer = until(earliest(cut_off, answer_by), self.locker.backend().acquire(&request)).await;
+        let answer = {
+            let acquire = pin!(until(earliest(cut_off, answer_by), self.locker.backend().acquire(&request)));
+            withdraw_if_overdue(&self.locker, &request, acquire)
+                .await
+                .unwrap_or_else(|| Some(Err(request.busy())))
+        };
         match answer.unwrap_or_else(|| Err(LockError::no_answer())) {
             Ok(grant) => Ok(Lease::start(&self.locker, request, grant, cleanup, max_hold)),
             Err(error) => {

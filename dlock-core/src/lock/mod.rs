@@ -13,6 +13,7 @@ mod locker;
 pub mod macro_support;
 mod nesting;
 mod operate;
+mod overdue;
 mod retained;
 pub(crate) mod time_limit;
 mod write_back;

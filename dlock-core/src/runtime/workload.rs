@@ -66,8 +66,9 @@ impl Workload {
     fn has_room_beside(&self, waiters: usize) -> Result<(), LockError> {
         let Settings { max_waiters, max_detached, .. } = self.settings;
         if self.detached.load(Relaxed) >= max_detached {
-            let reason =
-                format!("{max_detached} handlers are still running for callers that left (`max_detached`)");
+            let reason = format!(
+                "{max_detached} or more handlers are still running for callers that left (`max_detached`)"
+            );
             return Err(LockError::Overloaded(reason));
         }
         if waiters >= max_waiters {

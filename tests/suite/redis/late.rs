@@ -41,9 +41,17 @@ async fn deliver(late: Vec<LateRequests>) {
     dlock_tests::soon("they are delivered", join_all(late.into_iter().map(LateRequests::deliver))).await;
 }
 
-async fn assert_kept(locker: &Locker) {
-    let left = locker.inspect("order").await.unwrap().unwrap().holders[0].lease_left;
-    assert!(left > Some(HOUR / 2), "it was cut to {left:?}");
+/// Redlock's promise rests on a majority, and `inspect` may read another member.
+async fn assert_kept(deployment: &Deployment, locker: &Locker) {
+    let mut left = match &deployment.servers[..] {
+        [_] => vec![locker.inspect("order").await.unwrap().unwrap().holders[0].lease_left.unwrap()],
+        members => {
+            let millis = join_all(members.iter().map(|member| member.run::<i64>("PTTL lock:order"))).await;
+            millis.into_iter().map(|millis| Duration::from_millis(millis.max(0) as u64)).collect()
+        }
+    };
+    left.sort();
+    assert!(left[left.len() / 2] > HOUR / 2, "it was cut to {left:?}");
 }
 
 async fn a_renewal_does_not_shorten_a_kept_lock(deployment: Deployment) {
@@ -54,8 +62,9 @@ async fn a_renewal_does_not_shorten_a_kept_lock(deployment: Deployment) {
     }
     let late = hold_back(&deployment, "order").await;
     guard.release().await.unwrap();
+    locker.shutdown().await;
     deliver(late).await;
-    assert_kept(&other).await;
+    assert_kept(&deployment, &other).await;
 }
 
 async fn an_acquire_does_not_shorten_a_kept_lock(deployment: Deployment) {
@@ -64,7 +73,7 @@ async fn an_acquire_does_not_shorten_a_kept_lock(deployment: Deployment) {
     assert_eq!(ran, Ok(Some(())));
     locker.shutdown().await;
     deliver(late).await;
-    assert_kept(&other).await;
+    assert_kept(&deployment, &other).await;
 }
 
 async fn an_acquire_does_not_outlive_its_release(deployment: Deployment) {

@@ -75,6 +75,31 @@ async fn an_idle_runtime_costs_nobody_a_lock() {
 }
 
 #[tokio::test]
+async fn waiters_on_an_idle_runtime_leave_the_line_when_their_wait_is_over() {
+    on_every_store(async |builder| {
+        // Expiry cannot do the cleaning.
+        let locker = builder.lease(PATIENCE * 10).operation_timeout(LEASE * 3).connect().await.unwrap();
+        let (holder, mut side) = (locker.lock("a").await.unwrap(), Side::new());
+        let (shared, waits) = (locker.clone(), [(); 3].map(|()| locker.lock("a").wait(LEASE * 3)));
+        let queue = async move {
+            let waiters = waits.map(|wait| tokio::spawn(wait.into_future()));
+            let line = async || shared.inspect("a").await.unwrap().unwrap().waiters;
+            eventually("they are in line", || async { line().await.is_none_or(|count| count == 3) }).await;
+            // Their own answers come by other ways than that of `inspect`.
+            sleep(LEASE / 2).await;
+            waiters
+        };
+        let waiters = side.run(queue).await;
+        holder.release().await.unwrap();
+        let _next = locker.lock("a").wait(PATIENCE).await.unwrap();
+        for outcome in side.run(join_all(waiters)).await {
+            assert!(outcome.unwrap().is_err(), "a waiter took a grant that had been withdrawn");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_locker_outlives_its_first_runtime() {
     on_every_store(async |builder| {
         let locker = Side::new().connect(builder.lease(PATIENCE)).await;

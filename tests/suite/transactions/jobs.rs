@@ -44,8 +44,10 @@ async fn dropped_at_each_await_it_leaves_the_next_borrower_clean<DB: Db>(shop: S
     let pool = pool(&shop.location(), 1);
     let records = SqlRecords::<DB>::new(&shop.locker, pool.clone()).await.unwrap();
     shop.rows("CREATE TABLE borrowed (round bigint)").await;
-    for polls in 1.. {
-        let (key, mut left) = (polls.to_string(), polls);
+    // A run may find every answer ready, and end at its first poll.
+    let mut cuts = 0;
+    for (round, polls) in (1..500).zip((1..=50).cycle()) {
+        let (key, mut left) = (round.to_string(), polls);
         let has_ended = {
             let mut run = pin!(records.once("jobs", &key, async |tx| {
                 let _guard = shop.locker.lock(&key).await?;
@@ -62,13 +64,15 @@ async fn dropped_at_each_await_it_leaves_the_next_borrower_clean<DB: Db>(shop: S
         };
         // Inside a transaction that was left open, nobody else would see this row.
         DB::run_on(&mut pool.acquire().await.unwrap(), "INSERT INTO borrowed VALUES (1)").await.unwrap();
-        assert_eq!(shop.count("borrowed").await, polls);
+        assert_eq!(shop.count("borrowed").await, round);
         let (orders, done) = shop.committed().await;
         assert_eq!(orders, done);
-        if has_ended {
-            return assert!(polls > 2);
+        cuts += usize::from(!has_ended);
+        if has_ended && cuts > 1 {
+            return;
         }
     }
+    panic!("of all those runs, {cuts} were cut short");
 }
 
 async fn records_are_listed_in_pages<DB: Db>(shop: Shop<DB>) {

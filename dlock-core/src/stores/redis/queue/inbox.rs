@@ -118,6 +118,7 @@ impl Inbox<'_> {
                 deadline: None,
                 timeout,
                 is_held_back: false.into(),
+                has_waited: false.into(),
             };
             // Dropping the answer does not recall a release.
             drop(self.lines.submit(Action::Release, &Arc::new(orphan)));
