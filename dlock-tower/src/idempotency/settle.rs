@@ -44,7 +44,8 @@ impl Outcome {
 impl IdempotencyLayer {
     /// What became of a key, or `None` if it is unused.
     ///
-    /// `scope` has the scope's values in order, and none for [`Scope::everyone`]. `key` is as
+    /// `scope` has the scope's values in order, and none for [`Scope::everyone`](crate::Scope::everyone).
+    /// `key` is as
     /// [`IdempotencyKey::as_str`](crate::IdempotencyKey::as_str) gives it.
     ///
     /// ```
