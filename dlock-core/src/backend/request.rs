@@ -44,6 +44,8 @@ pub struct Request {
     pub(crate) is_held_back: AtomicBool,
     /// Set once it has found the key held, and so may have a place in a line.
     pub(crate) has_waited: AtomicBool,
+    /// Set while `contend` keeps it to its deadline, which spares core a timer of its own.
+    pub(crate) is_timed: AtomicBool,
 }
 
 impl Request {
@@ -62,6 +64,7 @@ impl Request {
             timeout,
             is_held_back: false.into(),
             has_waited: false.into(),
+            is_timed: false.into(),
         }
     }
 

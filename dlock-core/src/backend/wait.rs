@@ -29,6 +29,7 @@ pub trait Contender: Send {
 /// A store that has not answered within the operation timeout is unavailable. Once it has answered,
 /// the request rides out failures until its deadline.
 pub async fn contend(request: &Request, mut contender: impl Contender) -> Result<Grant, LockError> {
+    let _timed = Timed::start(request);
     let mut began = Instant::now();
     let mut give_up = Some(request.first_answer_by(began));
     let mut failure = None;
@@ -78,6 +79,21 @@ pub async fn contend(request: &Request, mut contender: impl Contender) -> Result
 /// A grant that leaves no time for its first renewal is asked for again.
 fn is_fresh(grant: &Grant) -> bool {
     grant.sent.elapsed() < grant.lease * 2 / 3
+}
+
+struct Timed<'a>(&'a Request);
+
+impl<'a> Timed<'a> {
+    fn start(request: &'a Request) -> Self {
+        request.is_timed.store(true, Relaxed);
+        Self(request)
+    }
+}
+
+impl Drop for Timed<'_> {
+    fn drop(&mut self) {
+        self.0.is_timed.store(false, Relaxed);
+    }
 }
 
 fn is_past(moment: Option<Instant>) -> bool {

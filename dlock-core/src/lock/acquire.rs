@@ -1,11 +1,11 @@
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, join_all};
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::{
-    Guard, Locker, cleanup::Cleanup, lease::Lease, nesting, overdue::withdraw_if_overdue, retained::Retained,
+    Guard, Locker, cleanup::Cleanup, lease::Lease, nesting, overdue::acquire_in_time, retained::Retained,
     time_limit,
 };
 use crate::{
@@ -14,9 +14,6 @@ use crate::{
     key,
     runtime::{Observed, observer, telemetry},
 };
-
-/// How long past its deadline a store is given to say why it did not grant.
-const GRACE: Duration = Duration::from_millis(100);
 
 pub(crate) const MAX_KEYS: usize = 1024;
 /// How many keys of `lock_all` are taken in turn before it tries as many again at once.
@@ -217,7 +214,6 @@ impl Acquire {
     ) -> Result<Arc<Lease>, LockError> {
         let settings = self.locker.settings();
         let (stop_waiting, answer_by) = time_limit::for_acquire(started).unzip();
-        let earliest = |one: Option<Instant>, other| one.into_iter().chain(other).min();
         let request = Arc::new(Request {
             key,
             owner: Owner::random(),
@@ -225,21 +221,15 @@ impl Acquire {
             lease: settings.lease,
             identity: identity.clone(),
             started,
-            deadline: earliest(self.wait.map(|wait| started + wait), stop_waiting),
+            deadline: self.wait.map(|wait| started + wait).into_iter().chain(stop_waiting).min(),
             timeout: settings.timeout,
             is_held_back: false.into(),
             has_waited: false.into(),
+            is_timed: false.into(),
         });
         // Declared first, so dropped last: the attempt is withdrawn before its release is sent.
         let mut cleanup = Cleanup::new(&self.locker, &request);
-        let cut_off = request.last_moment().map(|at| at.max(request.first_answer_by(Instant::now())) + GRACE);
-        let answer = {
-            let acquire = pin!(until(earliest(cut_off, answer_by), self.locker.backend().acquire(&request)));
-            withdraw_if_overdue(&self.locker, &request, acquire)
-                .await
-                .unwrap_or_else(|| Some(Err(request.busy())))
-        };
-        match answer.unwrap_or_else(|| Err(LockError::no_answer())) {
+        match acquire_in_time(&self.locker, &request, answer_by).await {
             Ok(grant) => Ok(Lease::start(&self.locker, request, grant, cleanup, max_hold)),
             Err(error) => {
                 if matches!(error, LockError::Busy { .. }) && !request.waits() {

@@ -34,6 +34,10 @@ impl OwnRuntime {
         thread.map_or_else(Handle::current, |thread| thread.handle.clone())
     }
 
+    pub(super) fn started(&self) -> Option<&Handle> {
+        self.0.get()?.as_ref().map(|thread| &thread.handle)
+    }
+
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
         self.background().spawn(work)
     }

@@ -3,6 +3,7 @@
 //! It runs on the `Locker`'s own thread, unless a test has paused its caller's clock.
 
 use std::{
+    borrow::Cow,
     future::pending,
     sync::{Arc, Weak},
     time::Duration,
@@ -71,13 +72,17 @@ impl Renewer {
 
     pub(crate) fn add(self: &Arc<Self>, owner: Owner, lease: Arc<dyn Renewable>, at: Instant) {
         let (Some(own), caller) = (self.own.upgrade(), Handle::current()) else { return };
-        let background = own.background();
+        let is_multi_thread = caller.runtime_flavor() == RuntimeFlavor::MultiThread;
+        // Only a runtime of one thread can pause its clock, so the others are spared the look at it.
+        let background = match own.started().filter(|_| is_multi_thread) {
+            Some(started) => Cow::Borrowed(started),
+            None => Cow::Owned(own.background()),
+        };
         let mut state = self.state.lock();
         state.schedule.add(owner, lease, at);
         self.drive_on(&background, &mut state);
         state.wake_by(at);
-        let can_be_paused =
-            caller.runtime_flavor() == RuntimeFlavor::CurrentThread && caller.id() != background.id();
+        let can_be_paused = !is_multi_thread && caller.id() != background.id();
         if can_be_paused
             && state.clock_watcher.as_ref().is_none_or(|(task, due)| *due > at || task.is_finished())
         {

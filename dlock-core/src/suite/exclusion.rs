@@ -145,6 +145,7 @@ pub(super) async fn only_the_owner_renews_or_releases(context: Context) {
         deadline: None,
         is_held_back: false.into(),
         has_waited: false.into(),
+        is_timed: false.into(),
         timeout: PATIENCE,
     });
     one.backend().acquire(&stale).await.unwrap();

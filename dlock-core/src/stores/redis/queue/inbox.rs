@@ -119,6 +119,7 @@ impl Inbox<'_> {
                 timeout,
                 is_held_back: false.into(),
                 has_waited: false.into(),
+                is_timed: false.into(),
             };
             // Dropping the answer does not recall a release.
             drop(self.lines.submit(Action::Release, &Arc::new(orphan)));
