@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Locker, cleanup::Cleanup};
 use crate::{
     LockError,
-    backend::{Grant, Request},
+    backend::{Grant, Owner, Request},
     runtime::renewal::Renewable,
 };
 
@@ -55,12 +55,19 @@ pub(super) async fn acquire_in_time(
     if watch.is_none_or(|watch| watch.call_off()) { answer } else { Err(request.busy()) }
 }
 
-/// Whoever takes the clean-up out of it decides: the caller to dismiss it, or the `Locker` to run it.
-struct Withdrawal(Mutex<Option<Cleanup>>);
+struct Withdrawal {
+    at: Instant,
+    /// Whoever takes this decides: the caller to dismiss it, or the `Locker` to run it.
+    cleanup: Mutex<Option<Cleanup>>,
+}
 
 impl Renewable for Withdrawal {
     fn tend(self: Arc<Self>) -> BoxFuture<'static, Option<Instant>> {
-        let cleanup = self.0.lock().take();
+        // Every visit is brought forward when the store is in doubt.
+        if Instant::now() < self.at {
+            return Box::pin(ready(Some(self.at)));
+        }
+        let cleanup = self.cleanup.lock().take();
         drop(cleanup);
         Box::pin(ready(None))
     }
@@ -68,26 +75,28 @@ impl Renewable for Withdrawal {
 
 struct Watch<'a> {
     locker: &'a Locker,
-    request: &'a Request,
+    /// Not the request's own, or a visit under way could put off the first renewal of its lock.
+    id: Owner,
     withdrawal: Arc<Withdrawal>,
 }
 
 impl<'a> Watch<'a> {
-    fn start(locker: &'a Locker, request: &'a Arc<Request>, at: Instant) -> Self {
-        let withdrawal = Arc::new(Withdrawal(Mutex::new(Some(Cleanup::new(locker, request)))));
-        locker.renewer().add(request.owner, withdrawal.clone(), at);
-        Self { locker, request, withdrawal }
+    fn start(locker: &'a Locker, request: &Arc<Request>, at: Instant) -> Self {
+        let cleanup = Mutex::new(Some(Cleanup::new(locker, request)));
+        let (id, withdrawal) = (Owner::random(), Arc::new(Withdrawal { at, cleanup }));
+        locker.renewer().add(id, withdrawal.clone(), at);
+        Self { locker, id, withdrawal }
     }
 
     /// False if it is too late.
     fn call_off(&self) -> bool {
-        self.withdrawal.0.lock().take().map(|mut cleanup| cleanup.dismiss()).is_some()
+        self.withdrawal.cleanup.lock().take().map(|mut cleanup| cleanup.dismiss()).is_some()
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         self.call_off();
-        self.locker.renewer().remove(self.request.owner);
+        self.locker.renewer().remove(self.id);
     }
 }
