@@ -13,8 +13,8 @@ tests/install.sh \
   postgresql=/usr/lib/postgresql pgbouncer=/usr/sbin/pgbouncer \
   chromium=chromium chromium-driver=chromedriver
 
-# Most tests wait on leases, so more of them than cores can run at once.
-options=(--test-threads "${RUST_TEST_THREADS:-6}" --skip beside_the_release)
+# Most tests wait on leases, so more of them than cores can run at once, but many start several servers.
+options=(--test-threads "${RUST_TEST_THREADS:-3}" --skip beside_the_release)
 echo "SKIPPED: the tests beside the last release, which tests/beside-release.sh runs"
 for version in 6.2 8; do
   if ! command -v "redis-server-$version" >/dev/null; then

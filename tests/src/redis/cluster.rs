@@ -69,6 +69,18 @@ impl Cluster {
     /// Has this replica take over. `how` is empty for a planned failover.
     pub async fn promote(&self, replica: usize, how: &str) {
         let node = &self.nodes[replica];
+        // A primary ignores a request from a node that gossip has not yet shown to be a replica.
+        let id: String = node.run("CLUSTER MYID").await;
+        let is_replica = |line: &str| line.starts_with(&id) && line.contains("slave");
+        for peer in self.nodes.iter().filter(|_| how.is_empty()) {
+            let knows = || async {
+                peer.try_run::<String>("CLUSTER NODES")
+                    .await
+                    .ok()
+                    .is_none_or(|nodes| nodes.lines().any(is_replica))
+            };
+            eventually("every node knows the replica", knows).await;
+        }
         node.run::<()>(&format!("CLUSTER FAILOVER {how}")).await;
         eventually("it is promoted", || async { node.info("role").await == "master" }).await;
     }
