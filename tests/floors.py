@@ -1,4 +1,4 @@
-"""Fails if a floor of dlock-core uses one above it. docs/contributing/architecture.md describes the floors."""
+"""Fails if a floor of dlock-core uses one above it. docs/contributing/architecture.md has the floors."""
 
 import re
 import sys
