@@ -69,20 +69,16 @@ impl Cluster {
     /// Has this replica take over. `how` is empty for a planned failover.
     pub async fn promote(&self, replica: usize, how: &str) {
         let node = &self.nodes[replica];
-        // A primary ignores a request from a node that gossip has not yet shown to be a replica.
-        let id: String = node.run("CLUSTER MYID").await;
-        let is_replica = |line: &str| line.starts_with(&id) && line.contains("slave");
-        for peer in self.nodes.iter().filter(|_| how.is_empty()) {
-            let knows = || async {
-                peer.try_run::<String>("CLUSTER NODES")
-                    .await
-                    .ok()
-                    .is_none_or(|nodes| nodes.lines().any(is_replica))
-            };
-            eventually("every node knows the replica", knows).await;
+        let is_promoted = || async { node.info("role").await == "master" };
+        // Redis answers OK before it has begun, and gives up without a word after 5 s.
+        for _ in 0..8 {
+            _ = node.try_run::<()>(&format!("CLUSTER FAILOVER {how}")).await;
+            let promotion = eventually("it is promoted", is_promoted);
+            if tokio::time::timeout(std::time::Duration::from_secs(6), promotion).await.is_ok() {
+                return;
+            }
         }
-        node.run::<()>(&format!("CLUSTER FAILOVER {how}")).await;
-        eventually("it is promoted", || async { node.info("role").await == "master" }).await;
+        panic!("the replica was never promoted");
     }
 
     pub async fn slot_of(&self, key: &str) -> u16 {
