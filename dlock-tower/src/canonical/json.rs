@@ -2,9 +2,8 @@
 //!
 //! serde_json checks the grammar, but cannot do the rest: it reads numbers as floats.
 
-use std::{io::Write, mem, ops::Range};
+use std::{io::Write, ops::Range};
 
-use memchr::memchr2;
 use serde::de::IgnoredAny;
 
 /// The most arrays and objects that may be inside each other.
@@ -15,164 +14,214 @@ pub(super) fn canonical(body: &[u8]) -> Option<Vec<u8>> {
     let json = str::from_utf8(body).ok()?;
     let json = json.strip_prefix('\u{feff}').unwrap_or(json);
     serde_json::from_str::<IgnoredAny>(json).ok()?;
-    let mut writer = Writer {
-        rest: json.as_bytes(),
-        text: Vec::with_capacity(json.len()),
-        pieces: Vec::with_capacity(64),
+    let mut editor = Editor {
+        json: json.as_bytes(),
+        at: 0,
         piece_start: 0,
+        pieces: Vec::with_capacity(128),
         members: Vec::with_capacity(16),
+        rewritten: Vec::new(),
     };
-    writer.value(0)?;
-    Some(writer.finish())
+    editor.skip_spaces();
+    editor.value(0)?;
+    Some(editor.finish())
 }
 
-/// Writes values in the order they come, and sorts members by linking pieces of that text. Moving the
-/// text itself would copy a deep value once for each object around it.
-struct Writer<'a> {
-    /// What is left of the input, which is known to be valid.
-    rest: &'a [u8],
-    text: Vec<u8>,
-    pieces: Vec<Piece>,
-    /// Where the piece that is being written starts.
+/// Cuts the input into pieces, and sorts members by linking those. Moving the text itself would copy a deep
+/// value once for each object around it.
+struct Editor<'a> {
+    /// It is known to be valid.
+    json: &'a [u8],
+    at: usize,
+    /// Where the piece that is being read starts.
     piece_start: usize,
+    pieces: Vec<Piece>,
     /// Those of every object that is still open.
     members: Vec<Member>,
+    /// The strings and numbers that needed another spelling. Its offsets go on from the end of `json`.
+    rewritten: Vec<u8>,
 }
 
 struct Piece {
     text: Range<usize>,
     next: usize,
+    follows_comma: bool,
 }
 
-/// The chain of pieces that reads `,"name":value`.
+/// The chain of pieces that reads `"name":value`.
 struct Member {
+    /// The first bytes of its name, which settle most comparisons.
+    initials: u64,
     name: Range<usize>,
     first: usize,
     last: usize,
 }
 
-impl<'a> Writer<'a> {
+impl Editor<'_> {
+    /// Reads a value, and the spaces after it.
     fn value(&mut self, depth: usize) -> Option<()> {
-        match self.peek()? {
-            b'{' | b'[' if depth == MAX_DEPTH => None,
-            b'{' => self.object(depth + 1),
-            b'[' => self.array(depth + 1),
-            b'"' => self.string(),
-            first => {
-                let ends = |byte: &u8| matches!(byte, b',' | b']' | b'}' | ..=b' ');
-                let word = self.take(self.rest.iter().position(ends).unwrap_or(self.rest.len()));
-                if first.is_ascii_alphabetic() {
-                    self.text.extend(word);
-                    return Some(());
-                }
-                write_number(word, &mut self.text)
-            }
+        match self.json[self.at] {
+            b'{' | b'[' if depth == MAX_DEPTH => return None,
+            b'{' => self.object(depth + 1)?,
+            b'[' => self.array(depth + 1)?,
+            b'"' => _ = self.string()?,
+            b't' | b'n' => self.at += 4,
+            b'f' => self.at += 5,
+            _ => self.number()?,
         }
-    }
-
-    fn array(&mut self, depth: usize) -> Option<()> {
-        self.copy_punctuation()?;
-        while self.peek()? != b']' {
-            self.value(depth)?;
-            if self.peek()? == b',' {
-                self.copy_punctuation()?;
-            }
-        }
-        self.copy_punctuation()
-    }
-
-    fn object(&mut self, depth: usize) -> Option<()> {
-        self.copy_punctuation()?;
-        let (opening, outer_members) = (self.end_piece(), self.members.len());
-        while self.peek()? != b'}' {
-            let first = self.pieces.len();
-            self.text.push(b',');
-            let name_start = self.text.len() + 1;
-            self.string()?;
-            let name = name_start..self.text.len() - 1;
-            self.copy_punctuation()?;
-            self.value(depth)?;
-            let last = self.end_piece();
-            self.members.push(Member { name, first, last });
-            if self.peek()? == b',' {
-                self.take(1);
-            }
-        }
-        self.link_sorted(opening, outer_members)?;
-        self.copy_punctuation()
-    }
-
-    /// Puts the members from index `from` on between the piece `opening` and the next to be written.
-    fn link_sorted(&mut self, opening: usize, from: usize) -> Option<()> {
-        let name = |member: &Member| &self.text[member.name.clone()];
-        let members = &mut self.members[from..];
-        members.sort_unstable_by_key(name);
-        if members.windows(2).any(|pair| name(&pair[0]) == name(&pair[1])) {
-            return None;
-        }
-        if let Some(member) = members.first() {
-            // No comma comes before the first.
-            self.pieces[member.first].text.start += 1;
-        }
-        let mut previous = opening;
-        for member in self.members.drain(from..) {
-            self.pieces[previous].next = member.first;
-            previous = member.last;
-        }
-        self.pieces[previous].next = self.pieces.len();
+        self.skip_spaces();
         Some(())
     }
 
-    fn string(&mut self) -> Option<()> {
-        let (mut end, mut has_escapes) = (1, false);
+    fn array(&mut self, depth: usize) -> Option<()> {
+        self.keep_punctuation();
+        while self.json[self.at] != b']' {
+            self.value(depth)?;
+            if self.json[self.at] == b',' {
+                self.keep_punctuation();
+            }
+        }
+        self.at += 1;
+        Some(())
+    }
+
+    fn object(&mut self, depth: usize) -> Option<()> {
+        self.keep_punctuation();
+        let (opening, outer_members) = (self.cut(self.at), self.members.len());
+        while self.json[self.at] != b'}' {
+            let (first, name) = (self.pieces.len(), self.string()?);
+            self.skip_spaces();
+            self.keep_punctuation();
+            self.value(depth)?;
+            let initials = self
+                .text(&name)
+                .iter()
+                .zip((0..8).rev())
+                .map(|(byte, place)| u64::from(*byte) << (8 * place));
+            self.members.push(Member { initials: initials.sum(), name, first, last: self.pieces.len() });
+            let end = self.at;
+            if self.json[end] == b',' {
+                self.at = self.after_spaces(end + 1);
+            }
+            self.cut(end);
+        }
+        self.at += 1;
+        self.link_sorted(opening, outer_members)
+    }
+
+    /// Puts the members from index `from` on between the piece `opening` and the next to be cut.
+    fn link_sorted(&mut self, opening: usize, from: usize) -> Option<()> {
+        let mut members = std::mem::take(&mut self.members);
+        let order = |one: &Member, other: &Member| {
+            one.initials.cmp(&other.initials).then_with(|| self.text(&one.name).cmp(self.text(&other.name)))
+        };
+        members[from..].sort_unstable_by(order);
+        if members[from..].windows(2).any(|pair| order(&pair[0], &pair[1]).is_eq()) {
+            return None;
+        }
+        let mut previous = opening;
+        for member in members.drain(from..) {
+            self.pieces[previous].next = member.first;
+            self.pieces[member.first].follows_comma = previous != opening;
+            previous = member.last;
+        }
+        self.pieces[previous].next = self.pieces.len();
+        self.members = members;
+        Some(())
+    }
+
+    /// Gives where its text is, without the quotes.
+    fn string(&mut self) -> Option<Range<usize>> {
+        let (start, mut has_escapes) = (self.at, false);
+        let mut end = start + 1;
         loop {
-            end += memchr2(b'"', b'\\', &self.rest[end..])?;
-            if self.rest[end] == b'"' {
+            end += self.json[end..].iter().position(|byte| matches!(byte, b'"' | b'\\'))?;
+            if self.json[end] == b'"' {
                 break;
             }
             (end, has_escapes) = (end + 2, true);
         }
-        let string = self.take(end + 1);
+        self.at = end + 1;
+        let mut string = start..self.at;
         if has_escapes {
             // Half of a surrogate pair fails here.
-            return serde_json::to_writer(&mut self.text, &serde_json::from_slice::<String>(string).ok()?)
-                .ok();
+            string = self.rewrite(start, |escaped, text| {
+                serde_json::to_writer(text, &serde_json::from_slice::<String>(escaped).ok()?).ok()
+            })?;
         }
-        self.text.extend(string);
+        Some(string.start + 1..string.end - 1)
+    }
+
+    fn number(&mut self) -> Option<()> {
+        let (start, json) = (self.at, self.json);
+        let end_of = |from: usize, belongs: fn(&u8) -> bool| {
+            from + json[from..].iter().take_while(|it| belongs(it)).count()
+        };
+        let whole_end = end_of(start + 1, u8::is_ascii_digit);
+        self.at = end_of(whole_end, |byte| matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-'));
+        if self.at > whole_end || json[whole_end - 1] == b'0' {
+            self.rewrite(start, write_number)?;
+        }
         Some(())
     }
 
-    /// The next byte that is not a space.
-    fn peek(&mut self) -> Option<u8> {
-        self.rest = self.rest.trim_ascii_start();
-        self.rest.first().copied()
+    /// Replaces what has been read since `start`, and gives where its new text is.
+    fn rewrite(
+        &mut self,
+        start: usize,
+        write: impl FnOnce(&[u8], &mut Vec<u8>) -> Option<()>,
+    ) -> Option<Range<usize>> {
+        self.cut(start);
+        let new_start = self.json.len() + self.rewritten.len();
+        write(&self.json[start..self.at], &mut self.rewritten)?;
+        let text = new_start..self.json.len() + self.rewritten.len();
+        self.push(text.clone());
+        Some(text)
     }
 
-    fn take(&mut self, length: usize) -> &'a [u8] {
-        let taken;
-        (taken, self.rest) = self.rest.split_at(length);
-        taken
+    fn keep_punctuation(&mut self) {
+        self.at += 1;
+        self.skip_spaces();
     }
 
-    fn copy_punctuation(&mut self) -> Option<()> {
-        let mark = self.peek()?;
-        self.text.push(mark);
-        self.take(1);
-        Some(())
+    fn skip_spaces(&mut self) {
+        let end = self.at;
+        self.at = self.after_spaces(end);
+        if self.at > end {
+            self.cut(end);
+        }
     }
 
-    /// Gives the index of the piece that it ends.
-    fn end_piece(&mut self) -> usize {
-        let (start, index) = (mem::replace(&mut self.piece_start, self.text.len()), self.pieces.len());
-        self.pieces.push(Piece { text: start..self.text.len(), next: index + 1 });
-        index
+    fn after_spaces(&self, from: usize) -> usize {
+        self.json.len() - self.json[from..].trim_ascii_start().len()
+    }
+
+    /// Ends the piece at `end`, and gives its index. The next starts where reading has got to.
+    fn cut(&mut self, end: usize) -> usize {
+        let start = std::mem::replace(&mut self.piece_start, self.at);
+        self.push(start..end);
+        self.pieces.len() - 1
+    }
+
+    fn push(&mut self, text: Range<usize>) {
+        self.pieces.push(Piece { text, next: self.pieces.len() + 1, follows_comma: false });
+    }
+
+    fn text(&self, range: &Range<usize>) -> &[u8] {
+        match range.start.checked_sub(self.json.len()) {
+            Some(start) => &self.rewritten[start..start + range.len()],
+            None => &self.json[range.clone()],
+        }
     }
 
     fn finish(mut self) -> Vec<u8> {
-        self.end_piece();
-        let (mut sorted, mut index) = (Vec::with_capacity(self.text.len()), 0);
+        self.cut(self.at);
+        let (mut sorted, mut index) = (Vec::with_capacity(self.json.len() + self.rewritten.len()), 0);
         while let Some(piece) = self.pieces.get(index) {
-            sorted.extend(&self.text[piece.text.clone()]);
+            if piece.follows_comma {
+                sorted.push(b',');
+            }
+            sorted.extend_from_slice(self.text(&piece.text));
             index = piece.next;
         }
         sorted
