@@ -26,7 +26,7 @@ shellcheck .ci/run tests/*.sh tests/bench/*.sh
 NODE_PATH=/usr/share/nodejs /usr/bin/eslint --format unix examples/order-service/src/page
 /usr/bin/flake8 --max-line-length 110 tests/interop tests/floors.py
 /usr/bin/mypy --strict --cache-dir target/mypy tests/interop tests/floors.py
-javac -Xlint:all,-path,-classfile -Werror -d target/java tests/interop/*.java \
+javac -Xlint:all,-path,-classfile -Werror -d target/java tests/interop/*.java tests/bench/*.java \
   -cp "$(printf '/usr/share/java/%s.jar:' zookeeper curator-client curator-framework curator-recipes)"
 
 # Each file is a whole chunk. The test redis::scripts lints them as they are assembled.

@@ -16,21 +16,14 @@ tests/install.sh \
 # Most tests wait on leases, so more of them than cores can run at once, but many start several servers.
 options=(--test-threads "${RUST_TEST_THREADS:-3}" --skip beside_the_release)
 echo "SKIPPED: the tests beside the last release, which tests/beside-release.sh runs"
-echo "SKIPPED: redis::maintenance::a_cluster_failover, which fails in about one run of four on a busy machine: the failover still pauses"
-options+=(--skip redis::maintenance::a_cluster_failover)
-for version in 6.2 8; do
-  if ! command -v "redis-server-$version" >/dev/null; then
-    echo "SKIPPED: the test of Redis $version, because redis-server-$version is not on PATH"
-    options+=(--skip "behaviour::redis_${version/./_}")
+for need in valkey-server=valkey redis-server-6.2=redis_6_2 redis-server-8=redis_8; do
+  if ! command -v "${need%=*}" >/dev/null; then
+    echo "SKIPPED: the test ${need#*=}, because ${need%=*} is not on PATH"
+    options+=(--skip "behaviour::${need#*=}")
   fi
 done
-if ! command -v valkey-server >/dev/null; then
-  echo "SKIPPED: the Valkey test, because valkey-server is not on PATH"
-  cargo test --workspace --all-features -- "${options[@]}" "$@"
-else
-  cargo test --workspace --all-features --all-targets -- "${options[@]}" --include-ignored "$@"
-  cargo test --workspace --all-features --doc -- "$@"
-fi
+cargo test --workspace --all-features --all-targets -- "${options[@]}" --include-ignored "$@"
+cargo test --workspace --all-features --doc -- "$@"
 
 if [ -z "${DLOCK_TEST_TAIR_MODULE:-}" ]; then
   echo "NOTE: Tair was played by a stand-in${DLOCK_TEST_TAIR_URL:+ in the fault tests}; docs/contributing/testing.md says how to test the real one"

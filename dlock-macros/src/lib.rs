@@ -35,6 +35,7 @@ use syn::parse::ParseStream;
 /// | `label = "refund"` | What `Locker::inspect` shows for this holder |
 /// | `guard = lock` | Binds a `Held` in the body, for the fencing token |
 /// | `handler` | This is a route's own handler, so a request that it refuses may run again under dlock-tower's layers |
+/// | `by_turns` | For a very busy key: callers in one process follow each other, in place of arrival order |
 /// | `shared` | Runs beside other `shared` callers |
 /// | `permits = 3` | Runs beside at most two other callers |
 /// | `hold_at_least = "1m"` | Keeps the lock this long, and skips the call if the lock is taken |

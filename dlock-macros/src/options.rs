@@ -15,7 +15,7 @@ use crate::{home::Home, keys::Keys};
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// Every option, with a value to show in errors.
-const EXAMPLES: [(&str, &str); 14] = [
+const EXAMPLES: [(&str, &str); 15] = [
     ("key", "\"order:{id}\""),
     ("keys", "[\"account:{from}\", \"account:{to}\"]"),
     ("locker", "state.locker"),
@@ -24,6 +24,7 @@ const EXAMPLES: [(&str, &str); 14] = [
     ("label", "\"refund\""),
     ("guard", "lock"),
     ("handler", ""),
+    ("by_turns", ""),
     ("shared", ""),
     ("permits", "3"),
     ("hold_at_least", "\"1m\""),
@@ -32,11 +33,14 @@ const EXAMPLES: [(&str, &str); 14] = [
     ("crate", "platform::dlock"),
 ];
 
-const CONFLICTS: [(&str, &str, &str); 6] = [
+const CONFLICTS: [(&str, &str, &str); 9] = [
     ("key", "keys", "put every key in `keys`"),
     ("shared", "permits", "a lock has either readers or a count"),
     ("keys", "shared", "several keys are always taken exclusively"),
     ("keys", "permits", "several keys are always taken exclusively"),
+    ("by_turns", "shared", "turns are for a lock with one holder"),
+    ("by_turns", "permits", "turns are for a lock with one holder"),
+    ("by_turns", "hold_at_least", "a call that finds the lock taken is skipped, and never waits"),
     ("hold_at_least", "wait", "a call that finds the lock taken is skipped, and never waits"),
     ("hold_at_least", "shared", "a shared lock would not stop a second run"),
 ];
@@ -82,6 +86,10 @@ impl Options {
         let name = self.admit(option)?;
         if name == "shared" {
             self.shape = Some(quote!(Shared));
+            return Ok(());
+        }
+        if name == "by_turns" {
+            self.settings.extend(quote!(.by_turns()));
             return Ok(());
         }
         if name == "handler" {

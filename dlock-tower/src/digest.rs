@@ -2,16 +2,16 @@
 
 use axum::extract::OriginalUri;
 use dlock_core::records::{Digest, Hasher};
-use http::{HeaderMap, Uri, request::Parts};
+use http::{Uri, request::Parts};
 
-use crate::{canonical::Spelling, media_type::media_type};
+use crate::{canonical::Spelling, incoming::Incoming};
 
 /// Clients pick a new multipart boundary for each attempt, so it does not count.
-pub(crate) fn with_body(mut hasher: Hasher, headers: &HeaderMap, body: &[u8], spelling: Spelling) -> Digest {
-    let kind = media_type(headers);
-    let multipart = kind.as_ref().filter(|kind| kind.type_() == mime::MULTIPART);
+pub(crate) fn with_body(hasher: &mut Hasher, request: &Incoming, spelling: Spelling) -> Digest {
+    let (kind, body) = (request.media_type.as_ref(), request.body());
+    let multipart = kind.filter(|kind| kind.type_() == mime::MULTIPART);
     let Some(boundary) = multipart.and_then(|kind| kind.get_param(mime::BOUNDARY)) else {
-        return hasher.part("bytes").part(spelling.body(kind.as_ref(), body)).finish();
+        return hasher.part("bytes").part(spelling.body(kind, body)).finish();
     };
     let delimiter = [b"\n--", boundary.as_str().as_bytes()].concat();
     let (opening, body) = match body.strip_prefix(&delimiter[1..]) {
@@ -28,17 +28,17 @@ pub(crate) fn with_body(mut hasher: Hasher, headers: &HeaderMap, body: &[u8], sp
 }
 
 /// The host is left out, since a retry may reach another instance under another name.
-pub(crate) fn request(head: &Parts, body: &[u8], spelling: Spelling) -> Digest {
-    let query = original_uri(head).query().unwrap_or_default();
-    let mut hasher = route("request", head);
-    hasher.part(spelling.query(query));
-    with_body(hasher, &head.headers, body, spelling)
+pub(crate) fn request(request: &Incoming, spelling: Spelling) -> Digest {
+    let query = original_uri(&request.head).query().unwrap_or_default();
+    with_body(
+        route(&mut Hasher::new("request"), &request.head).part(spelling.query(query)),
+        request,
+        spelling,
+    )
 }
 
-pub(crate) fn route(purpose: &str, head: &Parts) -> Hasher {
-    let mut hasher = Hasher::new(purpose);
-    hasher.part(head.method.as_str()).part(original_uri(head).path());
-    hasher
+pub(crate) fn route<'a>(hasher: &'a mut Hasher, head: &Parts) -> &'a mut Hasher {
+    hasher.part(head.method.as_str()).part(original_uri(head).path())
 }
 
 /// A nested router strips its prefix from the request's own URI.

@@ -3,15 +3,12 @@
 use axum::body::Body;
 use dlock_core::Problem;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header::CONTENT_TYPE, response::Parts};
+use mime::Mime;
 
-use crate::media_type::media_type;
-
-/// The request's content type, if it is gRPC or gRPC-Web.
-pub(crate) fn content_type(headers: &HeaderMap) -> Option<HeaderValue> {
-    let kind = media_type(headers)?;
-    let is_grpc = kind.type_() == mime::APPLICATION
-        && matches!(kind.subtype().as_str(), "grpc" | "grpc-web" | "grpc-web-text");
-    headers.get(CONTENT_TYPE).filter(|_| is_grpc).cloned()
+/// gRPC or gRPC-Web.
+pub(crate) fn is_grpc(kind: &Mime) -> bool {
+    kind.type_() == mime::APPLICATION
+        && matches!(kind.subtype().as_str(), "grpc" | "grpc-web" | "grpc-web-text")
 }
 
 /// The reply's status, or the HTTP equal of a gRPC call that failed before its first message.

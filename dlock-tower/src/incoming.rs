@@ -9,15 +9,17 @@ use axum::{
 };
 use bytes::{Bytes, BytesMut};
 use dlock_core::Problem;
-use http::{HeaderValue, Request, request::Parts};
+use http::{HeaderValue, Request, header::CONTENT_TYPE, request::Parts};
 use http_body::Body as HttpBody;
 use http_body_util::BodyExt;
+use mime::Mime;
 use tokio::time::timeout;
 
-use crate::{Key, buffered::Buffered, grpc, options::Options, reject};
+use crate::{Key, buffered::Buffered, grpc, media_type::media_type, options::Options, reject};
 
 pub(crate) struct Incoming {
     pub(crate) head: Parts,
+    pub(crate) media_type: Option<Mime>,
     /// Present once a key has asked for them, unless the layer is where it cannot see them.
     pub(crate) path_parameters: Option<RawPathParams>,
     unread: Option<Body>,
@@ -30,11 +32,21 @@ impl Incoming {
         B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let (head, body) = request.into_parts();
-        Self { head, path_parameters: None, unread: Some(Body::new(body)), read: Buffered::default() }
+        Self {
+            media_type: media_type(&head.headers),
+            head,
+            path_parameters: None,
+            unread: Some(Body::new(body)),
+            read: Buffered::default(),
+        }
     }
 
     pub(crate) fn grpc_content_type(&self) -> Option<HeaderValue> {
-        grpc::content_type(&self.head.headers)
+        self.media_type
+            .as_ref()
+            .filter(|kind| grpc::is_grpc(kind))
+            .and(self.head.headers.get(CONTENT_TYPE))
+            .cloned()
     }
 
     /// Empty until it has been read.

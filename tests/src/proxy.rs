@@ -1,6 +1,9 @@
 //! A loopback TCP proxy that breaks on command.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -56,11 +59,14 @@ pub struct Proxy {
     _stop: DropGuard,
 }
 
+type Edit = Box<dyn Fn(&mut [u8]) + Send + Sync>;
+
 struct Shared {
     target: Mutex<u16>,
     network: watch::Sender<Network>,
     trap: Mutex<Option<(Vec<u8>, Trap)>>,
     open: Mutex<Open>,
+    edit: OnceLock<Edit>,
 }
 
 /// The connections that are open. Each token is cancelled to do that to them.
@@ -96,6 +102,7 @@ impl Proxy {
             network,
             trap: Mutex::default(),
             open: Mutex::default(),
+            edit: OnceLock::new(),
         });
         let stop = CancellationToken::new();
         let (serving, stopped) = (shared.clone(), stop.clone());
@@ -145,6 +152,11 @@ impl Proxy {
         *self.shared.target.lock() = port;
     }
 
+    /// Changes each piece of the server's replies on its way.
+    pub fn edit_replies(&self, edit: impl Fn(&mut [u8]) + Send + Sync + 'static) {
+        assert!(self.shared.edit.set(Box::new(edit)).is_ok(), "it has an edit already");
+    }
+
     /// An empty `text` matches the next request.
     pub fn trap(&self, text: impl AsRef<[u8]>, trap: Trap) {
         *self.shared.trap.lock() = Some((text.as_ref().to_vec(), trap));
@@ -190,6 +202,9 @@ impl Connection<'_> {
             let mut buffer = vec![0; 64 << 10];
             loop {
                 let length = from.read(&mut buffer).await.unwrap_or(0);
+                if let Some(edit) = self.shared.edit.get().filter(|_| !requests) {
+                    edit(&mut buffer[..length]);
+                }
                 let chunk = &buffer[..length];
                 let mut delay = match *self.shared.network.borrow() {
                     Network::Delayed(delay) => delay,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use dlock_tests::checker::{
     Fault, Flaw, Plan, Report, Scenario, Topology,
     history::{Event, History, Hold, Role},
-    run,
+    run, scenario,
 };
 
 /// Long enough that a busy machine does not look like a lack of progress.
@@ -47,8 +47,10 @@ short_runs! {
     redis_poll: "redis-poll", Stranded, RepliesCut;
     redis_timestamp: "redis-timestamp", Delay, FreezeServer;
     replicated: "replicated-queue", PromoteLaggard, Reset;
-    sentinel: "sentinel-queue", LoseOne;
-    cluster: "cluster-queue", LoseOne, KickClients;
+    sentinel: "sentinel-queue", LoseOne, Silence, LostReply;
+    cluster: "cluster-queue", LoseOne, KickClients, LateDelivery, PromoteLaggard;
+    evicting: "evicting-queue", Evict;
+    by_turns: "replicated-turns", PromoteLaggard, FreezeWorker, KillWorker, Fading;
     redlock: "redlock", LoseOne, Silence;
     tair: "tair", Restart, LostReply;
     zookeeper: "zookeeper-poll", Restart, LostReply;
@@ -59,7 +61,7 @@ short_runs! {
 }
 
 fn homemade(flaw: Flaw) -> Plan {
-    let scenario = Scenario { name: "homemade", topology: Topology::Redis, options: "", flaw: Some(flaw) };
+    let scenario = Scenario { flaw: Some(flaw), ..scenario("homemade", Topology::Redis, "") };
     Plan { kinds: vec![Fault::Fading], faults: 10, ..plan(scenario) }
 }
 
@@ -88,7 +90,7 @@ async fn a_lost_update_and_a_leftover_are_caught() {
 }
 
 fn failover_with(options: &'static str) -> Plan {
-    let scenario = Scenario { name: "careless", topology: Topology::Replicated, options, flaw: None };
+    let scenario = scenario("careless", Topology::Replicated, options);
     Plan { kinds: vec![Fault::PromoteLaggard], faults: 80, ..plan(scenario) }
 }
 
@@ -114,6 +116,33 @@ async fn a_key_wedged_by_a_late_claim_is_caught() {
 #[tokio::test]
 async fn a_failover_without_a_pause_is_caught() {
     assert_caught(failover_with("info=off"), "overlap").await;
+}
+
+#[tokio::test]
+async fn a_pause_that_is_wrongly_skipped_is_caught() {
+    let scenario =
+        Scenario { flaw: Some(Flaw::PauseWronglySkipped), ..Scenario::named("cluster-queue").unwrap() };
+    assert_caught(Plan { kinds: vec![Fault::PromoteLaggard], faults: 10, ..plan(scenario) }, "overlap").await;
+}
+
+#[tokio::test]
+#[ignore = "needs a build of the last release, so tests/beside-release.sh runs it"]
+async fn beside_the_release_no_lock_has_two_holders() {
+    // That release reports its keyed requests in another form, and Redlock has none.
+    for (name, transfers_only) in
+        [("redlock-turns", false), ("replicated-turns", true), ("cluster-turns", true)]
+    {
+        let earlier_program = Some((std::env::var("DLOCK_TEST_RELEASE").unwrap() + "/checker").into());
+        let kinds = if transfers_only {
+            Vec::new()
+        } else {
+            vec![Fault::LoseOne, Fault::FreezeWorker, Fault::KillWorker]
+        };
+        let (faults, transfers) = (kinds.len(), if transfers_only { 3000 } else { 1 });
+        assert_clean(
+            &run(Plan { earlier_program, kinds, faults, transfers, transfers_only, ..named(name) }).await,
+        );
+    }
 }
 
 async fn opposing_transfers_conserve_the_total(name: &str) {

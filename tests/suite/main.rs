@@ -16,4 +16,5 @@ mod strain;
 mod support;
 mod timing;
 mod transactions;
+mod turns;
 mod zookeeper;

@@ -62,6 +62,11 @@ impl<B: Batches> Queued<B> {
     pub fn has_caller(&self) -> bool {
         !self.reply.is_closed()
     }
+
+    /// For an operation that has been taken out of its batch, to be answered later than the rest.
+    pub fn answer(self, reply: Result<B::Reply, LockError>) {
+        _ = self.reply.send(reply);
+    }
 }
 
 impl<B: Batches> fmt::Debug for Queued<B> {
@@ -249,10 +254,8 @@ impl<B: Batches> Shared<B> {
 
     async fn send(&self, mut batch: Vec<Queued<B>>) {
         match self.batches.send(&mut batch).await {
-            Ok(replies) => {
-                batch.into_iter().zip(replies).for_each(|(to, reply)| _ = to.reply.send(Ok(reply)))
-            }
-            Err(error) => batch.into_iter().for_each(|to| _ = to.reply.send(Err(error.clone()))),
+            Ok(replies) => batch.into_iter().zip(replies).for_each(|(to, reply)| to.answer(Ok(reply))),
+            Err(error) => batch.into_iter().for_each(|to| to.answer(Err(error.clone()))),
         }
     }
 }

@@ -91,7 +91,7 @@ impl Crowds {
         if !request.waits() {
             return contend(request, contender).await;
         }
-        request.is_held_back.store(true, Relaxed);
+        request.marks.is_held_back.store(true, Relaxed);
         let membership = self.join(&request.key);
         let crowd = &*membership.crowd;
         let mut place = None;
@@ -164,7 +164,7 @@ impl<C: Contender, E: FusedFuture<Output = ()> + Send + Unpin> Contender for Mem
                 Ok(news) = news.wait_for(|news| news.latest.is_some()) => return news.outage(Instant::now()).map_or(Ok(None), Err),
             }
         }
-        self.request.is_held_back.store(false, Relaxed);
+        self.request.marks.is_held_back.store(false, Relaxed);
         let attempt = Attempt::begin(&self.crowd.news);
         let outcome = self.contender.attempt().await;
         let latest = match &outcome {

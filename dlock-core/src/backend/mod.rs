@@ -144,6 +144,20 @@ pub trait Backend: Send + Sync + 'static {
         shape == Shape::Exclusive
     }
 
+    /// Whether the strategy has [`draw_tokens`](Self::draw_tokens), and so can serve callers by turns.
+    ///
+    /// Core then calls `acquire` for one owner again and again, with no release between. The owner must
+    /// keep its place in line.
+    fn supports_turns(&self) -> bool {
+        false
+    }
+
+    /// Gives `count` more tokens for a key that the request has been granted, in rising order. They are
+    /// higher than its own, and lower than that of any grant that comes after this answer.
+    fn draw_tokens<'a>(&'a self, _request: &'a Request, _count: u64) -> Answer<'a, Vec<u64>> {
+        Box::pin(async { Err(LockError::Unsupported("this strategy draws one token for each grant".into())) })
+    }
+
     /// Changes when locks may have gone, such as after a reconnection. Core then renews all at once.
     fn doubts(&self) -> Option<watch::Receiver<()>> {
         None

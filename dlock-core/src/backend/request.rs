@@ -40,6 +40,12 @@ pub struct Request {
     pub deadline: Option<Instant>,
     /// How long one operation on the store may take, retries included.
     pub timeout: Duration,
+    pub(crate) marks: Marks,
+}
+
+/// What the wait loop tells the rest of core about a request.
+#[derive(Debug, Default)]
+pub(crate) struct Marks {
     /// Set while it waits in the process, and so has nothing in the store to release.
     pub(crate) is_held_back: AtomicBool,
     /// Set once it has found the key held, and so may have a place in a line.
@@ -62,10 +68,14 @@ impl Request {
             started,
             deadline: Some(started + wait),
             timeout,
-            is_held_back: false.into(),
-            has_waited: false.into(),
-            is_timed: false.into(),
+            marks: Default::default(),
         }
+    }
+
+    /// The same request, asked again with another deadline.
+    pub(crate) fn until(&self, deadline: Option<Instant>) -> Self {
+        let (key, identity) = (self.key.clone(), self.identity.clone());
+        Self { key, identity, deadline, marks: Marks::default(), ..*self }
     }
 
     /// False for a request that makes one attempt and takes no place in line.

@@ -45,7 +45,7 @@ pub async fn contend(request: &Request, mut contender: impl Contender) -> Result
                 if is_past(request.deadline) {
                     return Err(request.busy());
                 }
-                request.has_waited.store(true, Relaxed);
+                request.marks.has_waited.store(true, Relaxed);
                 match until(request.deadline, contender.pause()).await {
                     Some(Some(grant)) if is_fresh(&grant) => return Ok(grant),
                     Some(_) => {
@@ -85,14 +85,14 @@ struct Timed<'a>(&'a Request);
 
 impl<'a> Timed<'a> {
     fn start(request: &'a Request) -> Self {
-        request.is_timed.store(true, Relaxed);
+        request.marks.is_timed.store(true, Relaxed);
         Self(request)
     }
 }
 
 impl Drop for Timed<'_> {
     fn drop(&mut self) {
-        self.0.is_timed.store(false, Relaxed);
+        self.0.marks.is_timed.store(false, Relaxed);
     }
 }
 

@@ -46,13 +46,15 @@ pub struct Acquire {
     max_hold: Option<Duration>,
     hold_at_least: Option<Duration>,
     label: Option<String>,
+    by_turns: bool,
 }
 
 impl Acquire {
     pub(crate) fn new(locker: &Locker, keys: Vec<String>, shape: Shape) -> Self {
         let settings = locker.settings();
         let (wait, max_hold) = (Some(settings.wait), settings.max_hold);
-        Self { locker: locker.clone(), keys, shape, wait, max_hold, hold_at_least: None, label: None }
+        let locker = locker.for_a_lease();
+        Self { locker, keys, shape, wait, max_hold, hold_at_least: None, label: None, by_turns: false }
     }
 
     /// How long to wait for a holder. Zero makes one attempt.
@@ -85,6 +87,25 @@ impl Acquire {
         self
     }
 
+    /// Waits by turns in place of arrival order, for a key that is very busy.
+    ///
+    /// When this `Locker` gets the key, its callers that were already waiting follow each other without a
+    /// trip to the store, and then the next process has its turn. Each holder has its own token and its own
+    /// loss signal. A turn has 32 holders at most, and none starts more than 250 ms into it.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), dlock_core::LockError> {
+    /// # let locker = dlock_core::Locker::memory();
+    /// let guard = locker.lock("stock:flash-sale").by_turns().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn by_turns(mut self) -> Self {
+        self.by_turns = true;
+        self
+    }
+
     /// Takes `key` too, in the same shape, as [`Locker::lock_all`] would. For a lock that has two names.
     #[doc(hidden)]
     pub fn and_key(mut self, key: String) -> Self {
@@ -112,6 +133,20 @@ impl Acquire {
                     .into(),
             ));
         }
+        if self.by_turns && self.shape != Shape::Exclusive {
+            return config("`by_turns` is for a lock with one holder, not for readers or permits");
+        }
+        if self.by_turns && !self.locker.backend().supports_turns() {
+            return Err(LockError::Unsupported(
+                "this store draws one token for each grant, so it cannot serve `by_turns`".into(),
+            ));
+        }
+        if self.hold_at_least.is_some() && Retained::current().is_some() {
+            return config(
+                "after a crash, `run_once` or `hold_at_least` would skip work that its transaction never \
+                 committed; use `SqlRecords::once`, or take the lock outside the transaction",
+            );
+        }
         if self.wait.is_some_and(|wait| wait > LONGEST_KEEP) {
             return config("the wait is longer than a year; use `wait_forever`");
         }
@@ -127,16 +162,14 @@ impl Acquire {
     async fn run(&mut self, started: Instant) -> Result<Guard, LockError> {
         self.validate()?;
         let _waiting = self.locker.workload().admit_waiter()?;
-        let identity = match self.label.take() {
-            Some(label) => Arc::new(self.locker.identity().labelled(label)?),
-            None => self.locker.identity().clone(),
-        };
-        let mut keys = std::mem::take(&mut self.keys);
+        let labelled = self.label.take().map(|label| self.locker.identity().labelled(label).map(Arc::new));
+        let (labelled, mut keys) = (labelled.transpose()?, std::mem::take(&mut self.keys));
+        let identity = labelled.as_ref().unwrap_or(self.locker.identity());
         let mut guard = if keys.len() == 1 {
-            Guard::new(Arc::new([self.take(keys.remove(0), &identity, started, self.max_hold).await?]))
+            Guard::new(Arc::new([self.take(keys.remove(0), identity, started, self.max_hold).await?]))
         } else {
             // Boxed, to keep the future of the common case small.
-            Box::pin(self.take_all(keys, &identity, started)).await?
+            Box::pin(self.take_all(keys, identity, started)).await?
         };
         if guard.leases.iter().any(|lease| lease.is_lost()) {
             return Err(LockError::unavailable("a lease ran out before the lock could be handed over"));
@@ -223,14 +256,18 @@ impl Acquire {
             started,
             deadline: self.wait.map(|wait| started + wait).into_iter().chain(stop_waiting).min(),
             timeout: settings.timeout,
-            is_held_back: false.into(),
-            has_waited: false.into(),
-            is_timed: false.into(),
+            marks: Default::default(),
         });
+        if self.by_turns && request.waits() {
+            return Box::pin(self.locker.lines().wait(&self.locker, request, answer_by, max_hold)).await;
+        }
         // Declared first, so dropped last: the attempt is withdrawn before its release is sent.
-        let mut cleanup = Cleanup::new(&self.locker, &request);
+        let cleanup = Cleanup::new(&self.locker, &request);
         match acquire_in_time(&self.locker, &request, answer_by).await {
-            Ok(grant) => Ok(Lease::start(&self.locker, request, grant, cleanup, max_hold)),
+            Ok(grant) => {
+                cleanup.dismiss();
+                Ok(Lease::start(&self.locker, request.owner, request, grant, None, max_hold))
+            }
             Err(error) => {
                 if matches!(error, LockError::Busy { .. }) && !request.waits() {
                     cleanup.dismiss();

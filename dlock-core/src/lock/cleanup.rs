@@ -1,4 +1,7 @@
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    borrow::Cow,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use tokio::runtime::Handle;
 
@@ -10,23 +13,27 @@ use crate::{
 };
 
 /// The duty to remove a request from the store. Dropping it does so in the background.
-pub(crate) struct Cleanup {
-    locker: Locker,
-    runtime: Handle,
+pub(crate) struct Cleanup<'a> {
+    /// Borrowed where it can be, since all threads contend for the count of its clones.
+    locker: Cow<'a, Locker>,
     request: Option<Arc<Request>>,
 }
 
-impl Cleanup {
-    pub(crate) fn new(locker: &Locker, request: &Arc<Request>) -> Self {
-        Self { locker: locker.for_a_lease(), runtime: Handle::current(), request: Some(request.clone()) }
+impl<'a> Cleanup<'a> {
+    pub(crate) fn new(locker: &'a Locker, request: &Arc<Request>) -> Self {
+        Self { locker: Cow::Borrowed(locker), request: Some(request.clone()) }
     }
 
-    pub(crate) fn dismiss(&mut self) {
+    pub(crate) fn into_owned(mut self) -> Cleanup<'static> {
+        Cleanup { locker: Cow::Owned(self.locker.for_a_lease()), request: self.request.take() }
+    }
+
+    pub(crate) fn dismiss(mut self) {
         self.request = None;
     }
 
     /// On failure, or when this future is dropped, the release goes on in the background.
-    pub(crate) async fn run(mut self) -> Result<(), LockError> {
+    pub(crate) async fn run(self) -> Result<(), LockError> {
         if let Some(request) = &self.request {
             retry("release", request.timeout, || self.locker.backend().release(request)).await?;
         }
@@ -35,13 +42,16 @@ impl Cleanup {
     }
 }
 
-impl Drop for Cleanup {
+impl Drop for Cleanup<'_> {
     fn drop(&mut self) {
-        let Some(request) = self.request.take().filter(|request| !request.is_held_back.load(Relaxed)) else {
+        let Some(request) = self.request.take().filter(|it| !it.marks.is_held_back.load(Relaxed)) else {
             return;
         };
-        let locker = self.locker.clone();
-        let runtime = Handle::try_current().unwrap_or_else(|_| self.runtime.clone());
+        let locker = self.locker.for_a_lease();
+        let Some(runtime) = Handle::try_current().ok().or_else(|| locker.own_runtime().thread().cloned())
+        else {
+            return;
+        };
         let first = {
             let _context = runtime.enter();
             locker.backend().release(&request)

@@ -10,10 +10,10 @@ use tokio::{
 };
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Locker, cleanup::Cleanup, retained::Guards, write_back::WriteBack};
+use super::{Locker, cleanup::Cleanup, retained::Guards, turns::Turn, write_back::WriteBack};
 use crate::{
     LockError,
-    backend::{Grant, Request, count_failure, until},
+    backend::{Grant, Owner, Request, count_failure, until},
     runtime::{
         renewal::{Renewable, retry_pause},
         telemetry,
@@ -27,6 +27,8 @@ fn trusted(lease: Duration) -> Duration {
 
 pub(crate) struct Lease {
     pub(crate) locker: Locker,
+    /// Its name in the schedule of renewals. The holders of one turn share a request.
+    id: Owner,
     pub(crate) request: Arc<Request>,
     pub(crate) token: u64,
     pub(super) guards: Mutex<Guards>,
@@ -47,8 +49,10 @@ struct State {
     leftovers_until: Option<Instant>,
     /// Whether a revoked lock stays taken while its guard lives.
     is_kept_after_loss: bool,
-    /// Taken by whoever ends the lease.
-    cleanup: Option<Cleanup>,
+    /// Cleared by whoever takes on the release.
+    is_to_release: bool,
+    /// The rest of the turn that it is part of.
+    turn: Option<Box<Turn>>,
     write_back: WriteBack,
     /// Whether the store will end the lock on time, with no release.
     ends_by_itself: bool,
@@ -73,9 +77,10 @@ impl State {
 impl Lease {
     pub(crate) fn start(
         locker: &Locker,
+        id: Owner,
         request: Arc<Request>,
         grant: Grant,
-        cleanup: Cleanup,
+        turn: Option<Box<Turn>>,
         max_hold: Option<Duration>,
     ) -> Arc<Self> {
         let since = Instant::now();
@@ -88,12 +93,14 @@ impl Lease {
             limit,
             leftovers_until: None,
             is_kept_after_loss: false,
-            cleanup: Some(cleanup),
+            is_to_release: true,
+            turn,
             ends_by_itself: false,
-            write_back: WriteBack::new(locker.backend().data_losses()),
+            write_back: WriteBack::new(grant.sent),
         });
         let lease = Arc::new(Self {
             locker: locker.for_a_lease(),
+            id,
             request,
             token: grant.token,
             guards: Mutex::new(Guards::one()),
@@ -102,11 +109,7 @@ impl Lease {
             changed: Notify::new(),
         });
         let renew_at = grant.sent + grant.lease / 3;
-        locker.renewer().add(
-            lease.request.owner,
-            lease.clone(),
-            limit.map_or(renew_at, |at| at.min(renew_at)),
-        );
+        locker.renewer().add(id, lease.clone(), limit.map_or(renew_at, |at| at.min(renew_at)));
         telemetry::hold_began();
         lease
     }
@@ -114,7 +117,7 @@ impl Lease {
     /// For a lease that was started without `max_hold`.
     pub(crate) fn limit_to(&self, longest: Duration) {
         self.state.lock().limit = Instant::now().checked_add(longest);
-        self.locker.renewer().hasten(self.request.owner, Instant::now());
+        self.locker.renewer().hasten(self.id, Instant::now());
     }
 
     pub(crate) fn is_lost(&self) -> bool {
@@ -166,15 +169,23 @@ impl Lease {
         async {
             match cleanup {
                 Some(cleanup) => cleanup.run().await,
-                None => timeout(self.request.timeout, self.kept()).await.map_err(|_| LockError::no_answer()),
+                None if self.is_kept() => Ok(()),
+                // Boxed, to keep the future of the common case small.
+                None => Box::pin(timeout(self.request.timeout, self.kept()))
+                    .await
+                    .map_err(|_| LockError::no_answer()),
             }
         }
+    }
+
+    fn is_kept(&self) -> bool {
+        !matches!(self.state.lock().phase, Phase::Lingering { unconfirmed: Some(_), .. })
     }
 
     async fn kept(&self) {
         loop {
             let changed = self.changed.notified();
-            if !matches!(self.state.lock().phase, Phase::Lingering { unconfirmed: Some(_), .. }) {
+            if self.is_kept() {
                 return;
             }
             changed.await;
@@ -182,22 +193,26 @@ impl Lease {
     }
 
     /// Ends trust, and hands over the release if it is due now rather than at `keep_until`.
-    pub(crate) fn end(&self, keep_until: Option<Instant>) -> Option<Cleanup> {
+    pub(crate) fn end(&self, keep_until: Option<Instant>) -> Option<Cleanup<'_>> {
         let mut state = self.state.lock();
         self.notice_lapse(&mut state);
-        let Some(until) = keep_until.filter(|until| *until > Instant::now() && state.cleanup.is_some())
-        else {
+        let turn = state.turn.take().filter(|_| matches!(state.phase, Phase::Guarded));
+        let Some(until) = keep_until.filter(|until| *until > Instant::now() && state.is_to_release) else {
             self.enter(&mut state, Phase::RunningOut);
-            let cleanup = state.cleanup.take();
+            let is_to_release = std::mem::take(&mut state.is_to_release);
             drop(state);
-            self.locker.renewer().remove(self.request.owner);
-            return cleanup;
+            self.locker.renewer().remove(self.id);
+            let cleanup = is_to_release.then(|| Cleanup::new(&self.locker, &self.request))?;
+            return match turn {
+                Some(turn) => turn.pass_on(&self.locker, cleanup),
+                None => Some(cleanup),
+            };
         };
         let unconfirmed = (state.kept_until < until).then(|| self.locker.tasks().token());
         let next_visit = if unconfirmed.is_some() { Instant::now() } else { until };
         self.enter(&mut state, Phase::Lingering { until, unconfirmed });
         drop(state);
-        self.locker.renewer().hasten(self.request.owner, next_visit);
+        self.locker.renewer().hasten(self.id, next_visit);
         None
     }
 
@@ -213,7 +228,7 @@ impl Lease {
     /// A store that may lose data vouches for less of a long lease than it keeps. Once no guard trusts the
     /// lock, that is no reason to let go of it sooner.
     fn count_on_whole_lease(&self, state: &mut State) {
-        if state.write_back.is_possible() && Instant::now() < state.kept_until {
+        if self.locker.losses().is_some() && Instant::now() < state.kept_until {
             state.kept_until = state.kept_until.max(state.renewed + trusted(self.request.lease));
         }
     }
@@ -244,7 +259,7 @@ impl Lease {
         let mut state = self.state.lock();
         self.notice_lapse(&mut state);
         let (now, kept_until) = (Instant::now(), state.kept_until);
-        let (lease, may_be_missing) = (self.request.lease, state.write_back.is_due());
+        let (lease, may_be_missing) = (self.request.lease, state.write_back.is_due(self.locker.losses()));
         match &mut state.phase {
             Phase::Guarded => Step::Renew { lease, by: state.trusted_until().unwrap_or(now) },
             Phase::Lingering { until, unconfirmed }
@@ -299,7 +314,12 @@ impl Lease {
                 }
                 sent + kept / 3
             }
-            Ok(None) if matches!(state.phase, Phase::Lingering { .. }) && state.write_back.is_due() => sent,
+            Ok(None)
+                if matches!(state.phase, Phase::Lingering { .. })
+                    && state.write_back.is_due(self.locker.losses()) =>
+            {
+                sent
+            }
             Ok(None) => {
                 if matches!(state.phase, Phase::Guarded) {
                     self.lose(&mut state, "gone");
@@ -329,9 +349,7 @@ impl Lease {
         let is_left = state.ends_by_itself
             && (self.locker.is_abandoned() || !state.write_back.fits(budget, &self.request.key))
             && self.locker.backend().forget(&self.request);
-        if is_left {
-            state.cleanup.iter_mut().for_each(Cleanup::dismiss);
-        }
+        state.is_to_release &= !is_left;
         is_left
     }
 

@@ -6,7 +6,7 @@ use std::{
 
 use tokio_util::task::TaskTracker;
 
-use super::{Acquire, Guard, acquire::MAX_KEYS, critical_section};
+use super::{Acquire, Guard, acquire::MAX_KEYS, critical_section, turns::Lines, write_back::Losses};
 use crate::{
     LockError,
     backend::{Backend, Identity, Settings, Shape, retry},
@@ -52,6 +52,8 @@ struct Shared {
     renewer: Arc<Renewer>,
     workload: Arc<Workload>,
     journal: Option<Arc<Journal>>,
+    losses: Option<Arc<Losses>>,
+    lines: Lines,
     own_runtime: Arc<OwnRuntime>,
     in_use: Weak<InUse>,
 }
@@ -79,10 +81,14 @@ impl Locker {
         if let Some(journal) = &journal {
             own_runtime.spawn(journal.write_back_after_each_loss());
         }
+        let (losses, noting) = backend.data_losses().map(Losses::watch).unzip();
+        noting.map(|noting| own_runtime.spawn(noting));
         let renewer = Renewer::new(&own_runtime, backend.doubts());
         let in_use = Arc::new(InUse(renewer.clone()));
         let shared = Shared {
             journal,
+            losses,
+            lines: Lines::default(),
             renewer,
             in_use: Arc::downgrade(&in_use),
             own_runtime,
@@ -244,6 +250,15 @@ impl Locker {
 
     pub(crate) fn journal(&self) -> Option<&Arc<Journal>> {
         self.0.journal.as_ref()
+    }
+
+    /// `None` for a store that never loses a lock but by its lease.
+    pub(super) fn losses(&self) -> Option<&Losses> {
+        self.0.losses.as_deref()
+    }
+
+    pub(super) fn lines(&self) -> &Lines {
+        &self.0.lines
     }
 
     pub(crate) fn workload(&self) -> &Arc<Workload> {

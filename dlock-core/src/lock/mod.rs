@@ -16,6 +16,7 @@ mod operate;
 mod overdue;
 mod retained;
 pub(crate) mod time_limit;
+mod turns;
 mod write_back;
 
 pub use acquire::Acquire;

@@ -1,13 +1,13 @@
 //! Which locks the running code is already under, so that it never waits for itself, and never
 //! goes on once one of them is lost.
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc};
 
 use futures_util::future::{OptionFuture, select_all};
 use tokio::time::Instant;
 
 use super::{Held, Locker, lease::Lease, time_limit};
-use crate::{LockError, runtime::Detached};
+use crate::{LockError, backend::until, runtime::Detached};
 
 pub(crate) struct Scope {
     held: Held,
@@ -57,10 +57,15 @@ impl Scope {
         if self.outer.is_none() && self.limit.is_none() {
             return self.held.lost().await;
         }
+        // Boxed, to keep the future of the common case small.
+        Box::pin(self.lost_here_or_outside()).await;
+    }
+
+    async fn lost_here_or_outside(&self) {
         tokio::select! {
             () = self.held.lost() => {}
             Some(()) = OptionFuture::from(self.outer.as_deref().map(Self::uncovered)) => {}
-            () = time_limit::reached(self.limit) => {}
+            _ = until(self.limit, pending::<()>()) => {}
         }
     }
 

@@ -22,7 +22,7 @@ use crate::{
 const LATE: Duration = Duration::from_secs(1);
 
 /// How long past its deadline a store is given to say why it did not grant.
-const GRACE: Duration = Duration::from_millis(100);
+pub(super) const GRACE: Duration = Duration::from_millis(100);
 
 /// Asks the store for the lock, and gives up by the request's deadline, or by `answer_by` if that is sooner.
 pub(super) async fn acquire_in_time(
@@ -38,10 +38,10 @@ pub(super) async fn acquire_in_time(
         }
         // The `Locker`'s thread keeps a waiter's place in line alive, so it must also take that place
         // away. Else the key would be handed to a caller whose runtime has stopped.
-        if watch.is_none() && request.has_waited.load(Relaxed) {
-            watch = request.last_moment().map(|at| Watch::start(locker, request, at + LATE));
+        if watch.is_none() && request.marks.has_waited.load(Relaxed) {
+            watch = request.last_moment().map(|at| Box::new(Watch::start(locker, request, at + LATE)));
         }
-        if cut_off.is_none() && (answer_by.is_some() || !request.is_timed.load(Relaxed)) {
+        if cut_off.is_none() && (answer_by.is_some() || !request.marks.is_timed.load(Relaxed)) {
             let last =
                 request.last_moment().map(|at| at.max(request.first_answer_by(Instant::now())) + GRACE);
             cut_off = last.into_iter().chain(answer_by).min().map(|at| Box::pin(sleep_until(at)));
@@ -58,7 +58,7 @@ pub(super) async fn acquire_in_time(
 struct Withdrawal {
     at: Instant,
     /// Whoever takes this decides: the caller to dismiss it, or the `Locker` to run it.
-    cleanup: Mutex<Option<Cleanup>>,
+    cleanup: Mutex<Option<Cleanup<'static>>>,
 }
 
 impl Renewable for Withdrawal {
@@ -82,7 +82,7 @@ struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     fn start(locker: &'a Locker, request: &Arc<Request>, at: Instant) -> Self {
-        let cleanup = Mutex::new(Some(Cleanup::new(locker, request)));
+        let cleanup = Mutex::new(Some(Cleanup::new(locker, request).into_owned()));
         let (id, withdrawal) = (Owner::random(), Arc::new(Withdrawal { at, cleanup }));
         locker.renewer().add(id, withdrawal.clone(), at);
         Self { locker, id, withdrawal }
@@ -90,7 +90,7 @@ impl<'a> Watch<'a> {
 
     /// False if it is too late.
     fn call_off(&self) -> bool {
-        self.withdrawal.cleanup.lock().take().map(|mut cleanup| cleanup.dismiss()).is_some()
+        self.withdrawal.cleanup.lock().take().map(Cleanup::dismiss).is_some()
     }
 }
 

@@ -135,7 +135,7 @@ impl Retained {
         self.state.lock().is_lent
     }
 
-    /// After a rollback, `hold_at_least` would keep a retry from doing what has just been undone.
+    /// After a rollback, `keep_for` would keep a retry from doing what has just been undone.
     pub(crate) fn forget_holds(&self) {
         for guard in self.state.lock().guards.values().flatten() {
             guard.leases[0].guards.lock().keep_until = None;
@@ -198,7 +198,7 @@ impl Retained {
                 return None;
             }
             let mut guards = lease.guards.lock();
-            // `hold_at_least` keeps out its own transaction too.
+            // `keep_for` keeps out its own transaction too.
             if guards.count != 1 || guards.keep_until.is_some_and(|until| until > Instant::now()) {
                 return None;
             }

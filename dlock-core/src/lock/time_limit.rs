@@ -1,8 +1,6 @@
 //! The moment by which a piece of work must end, with all that it does under locks.
 
-use std::future::pending;
-
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 tokio::task_local! {
     static LIMIT: Instant;
@@ -16,13 +14,6 @@ pub(crate) async fn limited<F: Future>(limit: Instant, work: F) -> Option<F::Out
 
 pub(super) fn current() -> Option<Instant> {
     LIMIT.try_get().ok()
-}
-
-pub(super) async fn reached(limit: Option<Instant>) {
-    match limit {
-        Some(limit) => sleep_until(limit).await,
-        None => pending().await,
-    }
 }
 
 /// When a call for a lock must stop waiting, and when it must have its answer. It is refused a little

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::Instant,
@@ -13,29 +14,48 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// What remembering a lock takes beside its name: the lease, the request and the entries that find them.
 const BYTES_PER_LOCK: usize = 1000;
 
+/// When the store last may have lost data.
+pub(super) struct Losses(Mutex<(watch::Receiver<()>, Option<Instant>)>);
+
+impl Losses {
+    /// With the task that notes each loss as it comes, and ends with the store.
+    pub(super) fn watch(mut changes: watch::Receiver<()>) -> (Arc<Self>, impl Future<Output = ()>) {
+        let losses = Arc::new(Self(Mutex::new((changes.clone(), None))));
+        (losses.clone(), async move {
+            while changes.changed().await.is_ok() {
+                losses.latest();
+            }
+        })
+    }
+
+    /// No earlier than the true time.
+    fn latest(&self) -> Option<Instant> {
+        let (changes, latest) = &mut *self.0.lock();
+        if changes.has_changed().unwrap_or(false) {
+            changes.mark_unchanged();
+            *latest = Some(Instant::now());
+        }
+        *latest
+    }
+}
+
 pub(super) struct WriteBack {
-    /// `None` for a store that never loses a lock but by its lease.
-    data_losses: Option<watch::Receiver<()>>,
+    /// A loss up to this moment came before the grant, or has been seen.
+    seen_until: Instant,
     due_since: Option<Instant>,
     /// Its share of `kept_lock_bytes`.
     share: Option<OwnedSemaphorePermit>,
 }
 
 impl WriteBack {
-    pub(super) fn new(data_losses: Option<watch::Receiver<()>>) -> Self {
-        Self { data_losses, due_since: None, share: None }
-    }
-
-    pub(super) fn is_possible(&self) -> bool {
-        self.data_losses.is_some()
+    pub(super) fn new(granted: Instant) -> Self {
+        Self { seen_until: granted, due_since: None, share: None }
     }
 
     /// Whether the store may have lost data since the lock was granted or last written back.
-    pub(super) fn is_due(&mut self) -> bool {
-        if let Some(losses) = self.data_losses.as_mut().filter(|losses| losses.has_changed().unwrap_or(false))
-        {
-            losses.mark_unchanged();
-            self.due_since = Some(Instant::now());
+    pub(super) fn is_due(&mut self, losses: Option<&Losses>) -> bool {
+        if let Some(loss) = losses.and_then(Losses::latest).filter(|loss| *loss > self.seen_until) {
+            (self.seen_until, self.due_since) = (loss, Some(Instant::now()));
         }
         self.due_since.is_some()
     }

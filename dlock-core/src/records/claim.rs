@@ -66,12 +66,12 @@ impl Claim {
         self.run.conclude(&ending, summary);
         (self.ending, self.is_concluded) = (Some(ending.clone()), true);
         async move {
-            let (bytes, workload) = (ending.reply_bytes(), self.run.records.locker.workload());
+            let (bytes, workload) = (ending.reply_bytes(), self.run.records.shared.locker.workload());
             let Some(_room) =
                 (bytes <= LARGE_REPLY).then(|| workload.inline_replies.try_enter(bytes)).flatten()
             else {
                 self.ending.take();
-                _ = timeout(self.run.records.timeout(), self.deliver_in_background(ending)).await;
+                _ = Box::pin(timeout(self.run.records.timeout(), self.deliver_in_background(ending))).await;
                 return;
             };
             if self.run.end(&ending).await.is_ok() {
@@ -81,7 +81,7 @@ impl Claim {
     }
 
     fn deliver_in_background(&self, ending: Ending) -> JoinHandle<()> {
-        let (run, locker) = (self.run.clone(), &self.run.records.locker);
+        let (run, locker) = (self.run.clone(), &self.run.records.shared.locker);
         let is_reply = matches!(ending, Ending::Done(_));
         let counted = is_reply.then(|| locker.workload().count_pending_reply(ending.reply_bytes()));
         let awaited = locker.tasks().token();

@@ -8,6 +8,7 @@ pub struct Hasher(blake3::Hasher);
 
 impl Hasher {
     /// Digests made for different purposes never meet.
+    #[inline]
     pub fn new(purpose: &str) -> Self {
         let mut hasher = Self(blake3::Hasher::new());
         hasher.part(purpose);

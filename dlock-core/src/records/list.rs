@@ -24,7 +24,7 @@ impl Pages for Records {
         cursor: Option<&'a str>,
         limit: usize,
     ) -> Answer<'a, RecordPage> {
-        Box::pin(self.locker.ask("list", move || self.store.list(only, cursor, limit)))
+        Box::pin(self.shared.locker.ask("list", move || self.shared.store.list(only, cursor, limit)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Retries of one key that come together share one read of its reply.
 
-use std::{collections::hash_map::Entry, time::Duration};
+use std::{collections::hash_map::Entry, mem::ManuallyDrop, time::Duration};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -35,7 +35,7 @@ impl Lookups {
         claim: impl FnOnce() -> F,
     ) -> Result<Found, LockError> {
         let mut give_up = None;
-        let _first = loop {
+        let first = loop {
             let mut news = match self.under_way.lock().entry(key) {
                 Entry::Occupied(mut first) => first.get_mut().get_or_insert_default().subscribe(),
                 Entry::Vacant(place) => {
@@ -45,13 +45,13 @@ impl Lookups {
             };
             let give_up = *give_up.get_or_insert_with(|| Instant::now() + self.patience);
             // Without news the first caller has left, and another takes its place.
-            if !matches!(timeout_at(give_up, news.changed()).await, Ok(Err(_))) {
+            if !matches!(Box::pin(timeout_at(give_up, news.changed())).await, Ok(Err(_))) {
                 let found = news.borrow().clone();
-                return if found.is_some() { Ok(found) } else { claim().await };
+                return if found.is_some() { Ok(found) } else { Box::pin(claim()).await };
             }
         };
         let answer = claim().await;
-        if let Some(Some(others)) = self.under_way.lock().get(&key) {
+        if let Some(others) = first.leave() {
             let record = answer.as_ref().ok().and_then(Option::as_ref);
             others
                 .send_replace(record.filter(|record| matches!(record.state, RecordState::Done(_))).cloned());
@@ -63,6 +63,14 @@ impl Lookups {
 struct First<'a> {
     lookups: &'a Lookups,
     key: Digest,
+}
+
+impl First<'_> {
+    /// Gives the channel to the others, if there are any.
+    fn leave(self) -> Option<watch::Sender<Found>> {
+        let first = ManuallyDrop::new(self);
+        first.lookups.under_way.lock().remove(&first.key)?
+    }
 }
 
 impl Drop for First<'_> {

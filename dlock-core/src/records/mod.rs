@@ -65,13 +65,17 @@ pub enum Claimed {
 /// A handle on a record store, with a `Locker`'s lease, timeout, limits and `shutdown`.
 #[derive(Clone)]
 pub struct Records {
-    locker: Locker,
-    store: Arc<dyn RecordStore>,
-    journal: Option<Arc<Journal>>,
-    lookups: Arc<Lookups>,
+    shared: Arc<Shared>,
     retention: Duration,
     retention_is_chosen: bool,
     take_over: bool,
+}
+
+struct Shared {
+    locker: Locker,
+    store: Arc<dyn RecordStore>,
+    journal: Option<Arc<Journal>>,
+    lookups: Lookups,
 }
 
 impl Records {
@@ -83,16 +87,18 @@ impl Records {
                     .into(),
             )
         })?;
-        Ok(Self { journal: locker.journal().cloned(), ..Self::with_store(locker, store) })
+        Ok(Self::of(locker, store, locker.journal().cloned()))
     }
 
     /// Keeps records in a store of your own.
     pub fn with_store(locker: &Locker, store: Arc<dyn RecordStore>) -> Self {
+        Self::of(locker, store, None)
+    }
+
+    fn of(locker: &Locker, store: Arc<dyn RecordStore>, journal: Option<Arc<Journal>>) -> Self {
+        let lookups = Lookups::new(locker.settings().timeout / 2);
         Self {
-            locker: locker.clone(),
-            store,
-            journal: None,
-            lookups: Arc::new(Lookups::new(locker.settings().timeout / 2)),
+            shared: Arc::new(Shared { locker: locker.clone(), store, journal, lookups }),
             retention: DEFAULT_RETENTION,
             retention_is_chosen: false,
             take_over: false,
@@ -123,12 +129,12 @@ impl Records {
 
     /// The `Locker` whose `shutdown` drains this handle's work.
     pub fn locker(&self) -> &Locker {
-        &self.locker
+        &self.shared.locker
     }
 
     /// Where the records are, for a store of your own that wraps it.
     pub fn store(&self) -> &Arc<dyn RecordStore> {
-        &self.store
+        &self.shared.store
     }
 
     /// Becomes the only runner of the record `id`, or gets that record, in one round trip.
@@ -149,20 +155,24 @@ impl Records {
         key: impl Into<String>,
         route: impl Into<String>,
     ) -> Result<Claimed, LockError> {
-        let _waiting =
-            self.locker.workload().admit_claim().inspect_err(|error| telemetry::refused("claim", error))?;
-        let origin = Origin::new(key, route, SystemTime::now(), self.locker.identity().clone());
+        let _waiting = self
+            .shared
+            .locker
+            .workload()
+            .admit_claim()
+            .inspect_err(|error| telemetry::refused("claim", error))?;
+        let origin = Origin::new(key, route, SystemTime::now(), self.shared.locker.identity().clone());
         let run = Run::new(self, self.request(id, fingerprint, Some(Arc::new(origin))));
         let mut claim = Claim::unsent(run.clone());
         let attempt = || {
-            let reached = self.store.reach(&id);
+            let reached = self.shared.store.reach(&id);
             if reached.is_ok() {
                 // Nothing has run yet, so dropping the claim frees the key.
                 claim.ending = Some(Ending::Free);
             }
             async { reached.map(|()| run.claim())?.await }
         };
-        let Some(record) = self.locker.ask("claim", attempt).await? else {
+        let Some(record) = self.shared.locker.ask("claim", attempt).await? else {
             claim.ending = Some(Ending::Unknown);
             run.start_renewing();
             return Ok(Claimed::New(claim));
@@ -177,16 +187,17 @@ impl Records {
 
     /// The record with this id, if there is one.
     pub async fn get(&self, id: &Digest) -> Result<Option<Record>, LockError> {
-        self.locker.ask("record", || self.store.get(id)).await
+        self.shared.locker.ask("record", || self.shared.store.get(id)).await
     }
 
     fn request(&self, key: Digest, fingerprint: Digest, origin: Option<Arc<Origin>>) -> ClaimRequest {
-        let (retention, take_over, lease) = (self.retention, self.take_over, self.locker.settings().lease);
+        let (retention, take_over, lease) =
+            (self.retention, self.take_over, self.shared.locker.settings().lease);
         ClaimRequest { key, fingerprint, owner: Owner::random(), lease, retention, take_over, origin }
     }
 
     fn timeout(&self) -> Duration {
-        self.locker.settings().timeout
+        self.shared.locker.settings().timeout
     }
 }
 

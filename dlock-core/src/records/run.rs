@@ -38,7 +38,7 @@ struct Calls {
 impl Run {
     pub(super) fn new(records: &Records, request: ClaimRequest) -> Arc<Self> {
         let started = Instant::now();
-        let limit = records.locker.settings().max_hold.map(|longest| started + longest);
+        let limit = records.shared.locker.settings().max_hold.map(|longest| started + longest);
         Arc::new(Self {
             records: records.clone(),
             request: Arc::new(request),
@@ -49,14 +49,14 @@ impl Run {
     }
 
     pub(super) async fn claim(&self) -> Result<Option<Record>, LockError> {
-        self.records.lookups.share(self.request.key, || self.claim_alone()).await
+        self.records.shared.lookups.share(self.request.key, || self.claim_alone()).await
     }
 
     async fn claim_alone(&self) -> Result<Option<Record>, LockError> {
-        let journal = self.records.journal.as_ref();
+        let journal = self.records.shared.journal.as_ref();
         let epoch = journal.and_then(|journal| journal.epoch_of(&self.request.key));
         self.calls.lock().in_doubt += 1;
-        let answer = self.heard(self.records.store.claim(&self.request).await)?;
+        let answer = self.heard(self.records.shared.store.claim(&self.request).await)?;
         if answer.is_none() && journal.is_some_and(|journal| !journal.admit(&self.request, epoch)) {
             return Err(LockError::paused(
                 "it lost data, which is being written back",
@@ -72,7 +72,7 @@ impl Run {
 
     /// The record in this claim's place may then be one that had already been freed or settled.
     fn may_have_been_lost(&self) -> bool {
-        self.records.journal.as_ref().is_some_and(|journal| journal.has_lost(&self.request))
+        self.records.shared.journal.as_ref().is_some_and(|journal| journal.has_lost(&self.request))
     }
 
     fn heard<T>(&self, answer: Result<T, LockError>) -> Result<T, LockError> {
@@ -84,11 +84,11 @@ impl Run {
 
     pub(super) fn start_renewing(self: &Arc<Self>) {
         let first = self.no_later_than_limit(self.started + self.request.lease / 3);
-        self.records.locker.renewer().add(self.request.owner, self.clone(), first);
+        self.records.shared.locker.renewer().add(self.request.owner, self.clone(), first);
     }
 
     pub(super) fn stop_renewing(&self) {
-        self.records.locker.renewer().remove(self.request.owner);
+        self.records.shared.locker.renewer().remove(self.request.owner);
     }
 
     fn no_later_than_limit(&self, moment: Instant) -> Instant {
@@ -102,7 +102,7 @@ impl Run {
         if !matches!(ending, Ending::Done(_)) && !self.give_up(ending) {
             return false;
         }
-        if let Some(journal) = self.records.journal.as_ref().filter(|_| self.is_written_back(ending)) {
+        if let Some(journal) = self.records.shared.journal.as_ref().filter(|_| self.is_written_back(ending)) {
             let entry = Entry::new(&self.request, ending, self.is_in_doubt(), summary);
             if is_unrun { journal.remember_unrun(entry) } else { journal.remember(entry) }
         }
@@ -121,7 +121,7 @@ impl Run {
 
     /// Tries until the store has answered. A reply waits its turn, and has one copy under way at most.
     pub(super) async fn deliver(&self, ending: &Ending) {
-        let (window, mut pauses) = (&self.records.locker.workload().queued_replies, Pauses::default());
+        let (window, mut pauses) = (&self.records.shared.locker.workload().queued_replies, Pauses::default());
         loop {
             let (room, patience) = match ending.reply_bytes() {
                 0 => (None, self.records.timeout()),
@@ -138,7 +138,7 @@ impl Run {
     }
 
     async fn send(&self, ending: &Ending) -> Result<bool, LockError> {
-        let (store, request) = (&self.records.store, &self.request);
+        let (store, request) = (&self.records.shared.store, &self.request);
         if *ending == Ending::Free && self.is_in_doubt() {
             return store.withdraw(request).await.map(|()| true);
         }
@@ -189,7 +189,7 @@ impl Run {
             calls.in_doubt += 1;
         }
         let sent = Instant::now();
-        let (store, request) = (&self.records.store, &self.request);
+        let (store, request) = (&self.records.shared.store, &self.request);
         let renew = async {
             let is_renewed = store.renew(request).await?;
             if !is_renewed && self.may_have_been_lost() {
@@ -211,7 +211,7 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        if let Some(journal) = &self.records.journal {
+        if let Some(journal) = &self.records.shared.journal {
             journal.dismiss(&self.request);
         }
     }

@@ -31,9 +31,10 @@ impl Records {
         }
         let request =
             Arc::new(ClaimRequest { owner, ..self.request(*id, fingerprint, origin.map(Arc::new)) });
-        let settled = self.locker.ask("settle", || self.store.settle(&request, &ending)).await?;
+        let settled =
+            self.shared.locker.ask("settle", || self.shared.store.settle(&request, &ending)).await?;
         if settled {
-            if let Some(journal) = &self.journal {
+            if let Some(journal) = &self.shared.journal {
                 journal.remember(Entry::new(&request, &ending, true, None));
             }
             let key = request.origin.as_ref().map(|origin| &*origin.key);

@@ -30,12 +30,16 @@ impl OwnRuntime {
     /// Where work goes that must outlast its caller's runtime. That is the caller's own after all if its
     /// clock is paused, or if the system has no thread to give.
     pub(crate) fn background(&self) -> Handle {
-        let thread = clock_is_real().then(|| self.0.get_or_init(Thread::start)).and_then(Option::as_ref);
-        thread.map_or_else(Handle::current, |thread| thread.handle.clone())
+        clock_is_real().then(|| self.thread()).flatten().cloned().unwrap_or_else(Handle::current)
     }
 
-    pub(super) fn started(&self) -> Option<&Handle> {
-        self.0.get()?.as_ref().map(|thread| &thread.handle)
+    /// `None` if the system has no thread to give.
+    pub(crate) fn thread(&self) -> Option<&Handle> {
+        self.0.get_or_init(Thread::start).as_ref().map(|thread| &thread.handle)
+    }
+
+    pub(super) fn is(&self, runtime: &Handle) -> bool {
+        matches!(self.0.get(), Some(Some(thread)) if thread.handle.id() == runtime.id())
     }
 
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {

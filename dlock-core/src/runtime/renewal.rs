@@ -3,7 +3,6 @@
 //! It runs on the `Locker`'s own thread, unless a test has paused its caller's clock.
 
 use std::{
-    borrow::Cow,
     future::pending,
     sync::{Arc, Weak},
     time::Duration,
@@ -61,6 +60,7 @@ struct State {
 
 struct Driver {
     runtime: runtime::Id,
+    is_on_own_thread: bool,
     wake: Arc<Notify>,
     task: JoinHandle<()>,
 }
@@ -71,15 +71,17 @@ impl Renewer {
     }
 
     pub(crate) fn add(self: &Arc<Self>, owner: Owner, lease: Arc<dyn Renewable>, at: Instant) {
-        let (Some(own), caller) = (self.own.upgrade(), Handle::current()) else { return };
-        let is_multi_thread = caller.runtime_flavor() == RuntimeFlavor::MultiThread;
+        let caller = Handle::current();
         // Only a runtime of one thread can pause its clock, so the others are spared the look at it.
-        let background = match own.started().filter(|_| is_multi_thread) {
-            Some(started) => Cow::Borrowed(started),
-            None => Cow::Owned(own.background()),
-        };
+        let is_multi_thread = caller.runtime_flavor() == RuntimeFlavor::MultiThread;
         let mut state = self.state.lock();
         state.schedule.add(owner, lease, at);
+        if is_multi_thread
+            && state.driver.as_ref().is_some_and(|it| it.is_on_own_thread && !it.task.is_finished())
+        {
+            return state.wake_by(at);
+        }
+        let Some(background) = self.own.upgrade().map(|own| own.background()) else { return };
         self.drive_on(&background, &mut state);
         state.wake_by(at);
         let can_be_paused = !is_multi_thread && caller.id() != background.id();
@@ -120,7 +122,9 @@ impl Renewer {
         let (wake, mut doubts) = (Arc::new(Notify::new()), self.doubts.clone());
         doubts.iter_mut().for_each(watch::Receiver::mark_unchanged);
         let task = runtime.spawn(self.clone().drive(wake.clone(), doubts));
-        (state.driver, state.alarm) = (Some(Driver { runtime: runtime.id(), wake, task }), None);
+        let is_on_own_thread = self.own.upgrade().is_some_and(|own| own.is(runtime));
+        (state.driver, state.alarm) =
+            (Some(Driver { runtime: runtime.id(), is_on_own_thread, wake, task }), None);
     }
 
     async fn drive(self: Arc<Self>, wake: Arc<Notify>, mut doubts: Option<watch::Receiver<()>>) {

@@ -10,6 +10,8 @@ use crate::backend::Owner;
 
 #[derive(Default)]
 pub(super) struct Schedule {
+    /// Most leases end before anyone looks at the schedule, and so are never sorted into it.
+    unsorted: FxHashMap<Owner, (Arc<dyn Renewable>, Instant)>,
     leases: FxHashMap<Owner, Entry>,
     by_time: BTreeSet<(Instant, Owner)>,
 }
@@ -27,19 +29,29 @@ enum Visit {
 
 impl Schedule {
     pub(super) fn is_empty(&self) -> bool {
-        self.leases.is_empty()
+        self.leases.is_empty() && self.unsorted.is_empty()
     }
 
-    pub(super) fn next_visit(&self) -> Option<Instant> {
+    pub(super) fn next_visit(&mut self) -> Option<Instant> {
+        self.sort();
         self.by_time.first().map(|&(at, _)| at)
     }
 
     pub(super) fn add(&mut self, owner: Owner, lease: Arc<dyn Renewable>, at: Instant) {
-        self.leases.insert(owner, Entry { lease, visit: Visit::At(at) });
-        self.by_time.insert((at, owner));
+        self.unsorted.insert(owner, (lease, at));
+    }
+
+    fn sort(&mut self) {
+        for (owner, (lease, at)) in std::mem::take(&mut self.unsorted) {
+            self.leases.insert(owner, Entry { lease, visit: Visit::At(at) });
+            self.by_time.insert((at, owner));
+        }
     }
 
     pub(super) fn remove(&mut self, owner: Owner) -> Option<Arc<dyn Renewable>> {
+        if let Some((lease, _)) = self.unsorted.remove(&owner) {
+            return Some(lease);
+        }
         let Entry { lease, visit } = self.leases.remove(&owner)?;
         if let Visit::At(at) = visit {
             self.by_time.remove(&(at, owner));
@@ -48,6 +60,9 @@ impl Schedule {
     }
 
     pub(super) fn hasten(&mut self, owner: Owner, latest: Instant) {
+        if let Some((_, at)) = self.unsorted.get_mut(&owner) {
+            *at = latest.min(*at);
+        }
         let Some(entry) = self.leases.get_mut(&owner) else { return };
         match &mut entry.visit {
             Visit::UnderWay { again } => *again = true,
@@ -60,6 +75,7 @@ impl Schedule {
     }
 
     pub(super) fn hasten_all(&mut self) {
+        self.sort();
         let now = Instant::now();
         for owner in self.leases.keys().copied().collect::<Vec<_>>() {
             self.hasten(owner, now);
@@ -75,6 +91,7 @@ impl Schedule {
     }
 
     pub(super) fn take_due(&mut self, now: Instant) -> Option<(Owner, Arc<dyn Renewable>)> {
+        self.sort();
         let &(_, owner) = self.by_time.first().filter(|(at, _)| *at <= now)?;
         self.by_time.pop_first();
         let entry = self.leases.get_mut(&owner)?;

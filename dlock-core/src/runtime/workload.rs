@@ -1,8 +1,11 @@
 //! The work that a `Locker` has under way, and its limits.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use tokio::sync::Semaphore;
@@ -49,12 +52,12 @@ impl Workload {
         })
     }
 
-    pub(crate) fn admit_waiter(self: &Arc<Self>) -> Result<Counted, LockError> {
+    pub(crate) fn admit_waiter(&self) -> Result<Counted<&Self>, LockError> {
         let (counted, before) = Counted::new(self, |workload| &workload.waiters, 1);
         self.has_room_beside(before).map(|()| counted)
     }
 
-    pub(crate) fn admit_claim(self: &Arc<Self>) -> Result<Counted, LockError> {
+    pub(crate) fn admit_claim(&self) -> Result<Counted<&Self>, LockError> {
         self.has_room_for_replies().and_then(|()| self.admit_waiter())
     }
 
@@ -87,30 +90,31 @@ impl Workload {
         )))
     }
 
-    pub(crate) fn count_detached(self: &Arc<Self>) -> Counted {
-        Counted::new(self, |workload| &workload.detached, 1).0
+    pub(crate) fn count_detached(self: &Arc<Self>) -> Counted<Arc<Self>> {
+        Counted::new(self.clone(), |workload| &workload.detached, 1).0
     }
 
-    pub(crate) fn count_pending_reply(self: &Arc<Self>, bytes: usize) -> Counted {
-        Counted::new(self, |workload| &workload.pending_bytes, bytes + BYTES_PER_PENDING_REPLY).0
+    pub(crate) fn count_pending_reply(self: &Arc<Self>, bytes: usize) -> Counted<Arc<Self>> {
+        Counted::new(self.clone(), |workload| &workload.pending_bytes, bytes + BYTES_PER_PENDING_REPLY).0
     }
 }
 
 /// A part of a bounded count, given back on drop.
-pub(crate) struct Counted {
-    workload: Arc<Workload>,
+pub(crate) struct Counted<W: Deref<Target = Workload>> {
+    workload: W,
     count: fn(&Workload) -> &AtomicUsize,
     amount: usize,
 }
 
-impl Counted {
+impl<W: Deref<Target = Workload>> Counted<W> {
     /// With the count as it was before.
-    fn new(workload: &Arc<Workload>, count: fn(&Workload) -> &AtomicUsize, amount: usize) -> (Self, usize) {
-        (Self { workload: workload.clone(), count, amount }, count(workload).fetch_add(amount, Relaxed))
+    fn new(workload: W, count: fn(&Workload) -> &AtomicUsize, amount: usize) -> (Self, usize) {
+        let before = count(&workload).fetch_add(amount, Relaxed);
+        (Self { workload, count, amount }, before)
     }
 }
 
-impl Drop for Counted {
+impl<W: Deref<Target = Workload>> Drop for Counted<W> {
     fn drop(&mut self) {
         (self.count)(&self.workload).fetch_sub(self.amount, Relaxed);
     }

@@ -97,7 +97,7 @@ pub(super) async fn bad_keys_are_refused(context: Context) {
 }
 
 pub(super) async fn a_guard_outlives_its_locker(context: Context) {
-    let (one, other, key) = (context.passing_locker().await, context.locker().await, context.key("a"));
+    let (one, other, key) = (context.suite.connect().await, context.locker().await, context.key("a"));
     let guard = one.lock(&key).await.unwrap();
     drop(one);
     assert_busy(other.lock(&key).wait(LEASE * 3 / 2).await);
@@ -143,9 +143,7 @@ pub(super) async fn only_the_owner_renews_or_releases(context: Context) {
         identity: one.identity().clone(),
         started: Instant::now(),
         deadline: None,
-        is_held_back: false.into(),
-        has_waited: false.into(),
-        is_timed: false.into(),
+        marks: Default::default(),
         timeout: PATIENCE,
     });
     one.backend().acquire(&stale).await.unwrap();

@@ -21,6 +21,7 @@ mod leases;
 mod operating;
 mod records;
 mod shapes;
+mod turns;
 
 use std::{fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -72,6 +73,15 @@ const SHAPES: &[Case] = cases![
     shapes::waiters_counts_must_agree,
     operating::force_release_ends_every_reader,
 ];
+const TURNS: &[Case] = cases![
+    turns::turns_and_arrival_order_exclude_each_other,
+    turns::callers_follow_each_other_and_each_keeps_its_lock,
+    turns::each_caller_has_its_own_deadline,
+    turns::force_release_ends_a_turn,
+    turns::drawn_tokens_are_below_those_of_later_grants,
+];
+const ORDERED_TURNS: &[Case] = cases![turns::a_process_keeps_its_place_and_has_one_turn_at_a_time];
+const NO_TURNS: &[Case] = cases![turns::turns_are_refused];
 const NEED_LISTING: &[Case] = cases![
     exclusion::distinct_names_never_meet,
     exclusion::cancelling_at_any_await_leaves_nothing,
@@ -132,7 +142,12 @@ impl Suite {
     /// With the names of the cases that failed.
     pub async fn run(self) {
         let ordered = if self.ordered { ORDERED } else { &[] };
-        let cases = [EVERY_STRATEGY, ordered, if self.shapes { SHAPES } else { NO_SHAPES }].concat();
+        let shapes = if self.shapes { SHAPES } else { NO_SHAPES };
+        let turns = match self.connect().await.backend().supports_turns() {
+            true => [TURNS, if self.ordered { ORDERED_TURNS } else { &[] }].concat(),
+            false => NO_TURNS.to_vec(),
+        };
+        let cases = [EVERY_STRATEGY, ordered, shapes, &turns].concat();
         let is_among = |case: &Case, cases: &[Case]| cases.iter().any(|other| other.0 == case.0);
         let runs = cases.into_iter().filter(|case| self.lists || !is_among(case, NEED_LISTING)).map(
             |(name, case)| {
@@ -154,6 +169,12 @@ impl Suite {
         let outcomes: Vec<_> = stream::iter(runs).buffer_unordered(self.at_once).collect().await;
         let failed: Vec<_> = outcomes.into_iter().flatten().collect();
         assert!(failed.is_empty(), "these cases failed: {failed:?}");
+    }
+
+    async fn connect(&self) -> Locker {
+        let builder = (self.builder)().lease(LEASE).wait(PATIENCE).operation_timeout(PATIENCE / 6);
+        let _turn = self.connecting.lock().await;
+        builder.connect().await.expect("the store is up")
     }
 }
 
@@ -177,15 +198,9 @@ impl Context {
     }
 
     async fn locker(&self) -> Locker {
-        let locker = self.passing_locker().await;
+        let locker = self.suite.connect().await;
         self.lockers.lock().push(locker.clone());
         locker
-    }
-
-    async fn passing_locker(&self) -> Locker {
-        let builder = (self.suite.builder)().lease(LEASE).wait(PATIENCE).operation_timeout(PATIENCE / 6);
-        let _turn = self.suite.connecting.lock().await;
-        builder.connect().await.expect("the store is up")
     }
 
     async fn pair(&self) -> (Locker, Locker) {
@@ -201,7 +216,7 @@ impl Context {
         let crash = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             runtime.block_on(async {
-                let locker = context.passing_locker().await;
+                let locker = context.suite.connect().await;
                 std::mem::forget(work(locker.clone()).await);
                 locker.own_runtime().crash().await;
                 std::mem::forget(locker);

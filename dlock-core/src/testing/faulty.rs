@@ -110,6 +110,15 @@ impl Backend for Faulty {
         self.locks.supports(shape)
     }
 
+    fn supports_turns(&self) -> bool {
+        true
+    }
+
+    /// With none, each turn has one holder, so the test sees every grant.
+    fn draw_tokens<'a>(&'a self, _: &'a Request, _: u64) -> Answer<'a, Vec<u64>> {
+        Box::pin(ready(Ok(Vec::new())))
+    }
+
     fn doubts(&self) -> Option<watch::Receiver<()>> {
         self.locks.doubts()
     }

@@ -6,14 +6,13 @@ use std::{fmt, sync::Arc};
 use axum::extract::MatchedPath;
 use dlock_core::{
     Problem,
-    records::{Digest, KeyKind, record_id},
+    records::{Digest, Hasher, KeyKind, record_id},
 };
 use http::request::Parts;
 
 use super::header;
 use crate::{
-    IdempotencyKey, Key, Scope, canonical::Spelling, digest, grpc, incoming::Incoming, key::Fault,
-    options::Options,
+    IdempotencyKey, Key, Scope, canonical::Spelling, digest, incoming::Incoming, key::Fault, options::Options,
 };
 
 type Fingerprint = dyn Fn(&Parts, &[u8]) -> Digest + Send + Sync;
@@ -47,7 +46,7 @@ impl Admission {
         essence: impl Fn(&Parts, &[u8]) -> T + Send + Sync + 'static,
     ) {
         self.fingerprint = Some(Arc::new(move |head: &Parts, body: &[u8]| {
-            digest::route("custom", head).part(essence(head, body)).finish()
+            digest::route(&mut Hasher::new("custom"), head).part(essence(head, body)).finish()
         }));
     }
 
@@ -72,7 +71,7 @@ impl Admission {
         request.read_body(options).await?;
         let fingerprint = match &self.fingerprint {
             Some(fingerprint) => fingerprint(&request.head, request.body()),
-            None => digest::request(&request.head, request.body(), Spelling::Canonical),
+            None => digest::request(request, Spelling::Canonical),
         };
         Ok(Some(Admitted { key: IdempotencyKey { text, record }, fingerprint }))
     }
@@ -106,16 +105,16 @@ impl Admission {
 impl Admitted {
     /// Whether a record with this fingerprint was made for the same request. If not, the key is reused.
     pub(super) fn matches(&self, stored: Digest, request: &Incoming) -> bool {
-        stored == self.fingerprint
-            || stored == digest::request(&request.head, request.body(), Spelling::AsSent)
+        stored == self.fingerprint || stored == digest::request(request, Spelling::AsSent)
     }
 }
 
 /// What a listing shows of a request. A path is left out unless it is a pattern or a gRPC method, since
 /// it may hold the scope.
-pub(super) fn route(head: &Parts) -> String {
+pub(super) fn route(request: &Incoming) -> String {
+    let head = &request.head;
     let pattern = head.extensions.get::<MatchedPath>().map(MatchedPath::as_str);
-    match pattern.or_else(|| grpc::content_type(&head.headers).map(|_| head.uri.path())) {
+    match pattern.or_else(|| request.grpc_content_type().map(|_| head.uri.path())) {
         Some(path) => [head.method.as_str(), path].join(" "),
         None => head.method.to_string(),
     }

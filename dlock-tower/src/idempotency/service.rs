@@ -73,7 +73,7 @@ async fn run<S: Inner>(
     request: Incoming,
     claim: Claim,
 ) -> Result<Response, S::Error> {
-    let (mut asked, grpc) = (Asked::new(&request.head), request.grpc_content_type());
+    let (mut asked, grpc) = (Asked::new(&request), request.grpc_content_type());
     let mut work = pin!(effect::run(inner, request));
     let answer = claim.protect(poll_fn(|context| {
         let answer = work.as_mut().poll(context);
@@ -116,7 +116,7 @@ impl Settings {
             return Ok(Attempt::Unguarded);
         };
         if let Some(record) = self.admission.record_as_sent(request, &admitted)?
-            && !self.reserve(record).await?
+            && !Box::pin(self.reserve(record)).await?
         {
             admitted.key.record = record;
         }
@@ -146,7 +146,7 @@ impl Settings {
         let mut fingerprint = admitted.fingerprint;
         loop {
             let key = admitted.key.record;
-            let claim = self.records.claim_named(key, fingerprint, &admitted.key.text, route(&request.head));
+            let claim = self.records.claim_named(key, fingerprint, &admitted.key.text, route(request));
             let record = match claim.await.map_err(reject::lock_error)? {
                 Claimed::New(claim) => return Ok(Attempt::First(claim)),
                 Claimed::Existing(record) => record,

@@ -4,10 +4,10 @@ use axum::{
     body::Body,
     extract::{MatchedPath, NestedPath, OriginalUri},
 };
-use http::{StatusCode, header::CONTENT_LENGTH, request, response};
+use http::{StatusCode, header::CONTENT_LENGTH, response};
 use http_body::Body as _;
 
-use crate::{grpc, media_type::media_type};
+use crate::{grpc, incoming::Incoming};
 
 /// Who is asking, or how often.
 pub(super) fn refuses_caller(head: &response::Parts) -> bool {
@@ -25,12 +25,12 @@ pub(super) struct Asked {
 }
 
 impl Asked {
-    pub(super) fn new(head: &request::Parts) -> Self {
-        let extensions = &head.extensions;
+    pub(super) fn new(request: &Incoming) -> Self {
+        let extensions = &request.head.extensions;
         let routed = extensions.get::<MatchedPath>().is_some() || extensions.get::<NestedPath>().is_some();
         Self {
             unrouted: !routed && extensions.get::<OriginalUri>().is_some(),
-            multipart: media_type(&head.headers).is_some_and(|kind| kind.type_() == mime::MULTIPART),
+            multipart: request.media_type.as_ref().is_some_and(|kind| kind.type_() == mime::MULTIPART),
         }
     }
 

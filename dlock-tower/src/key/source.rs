@@ -82,7 +82,7 @@ impl Source {
             }
             Self::Json(field) => field.find(request.body()).map(|value| value.map(Cow::from)),
             Self::Body => {
-                let body = digest::with_body(Hasher::new("body"), &head.headers, request.body(), spelling);
+                let body = digest::with_body(&mut Hasher::new("body"), request, spelling);
                 Ok(Some(hex::encode(body).into()))
             }
             Self::Function { value, .. } => Ok(value(head, request.body()).map(Cow::from)),

@@ -50,6 +50,7 @@ pub(super) struct Settings {
     pub(super) subject: Subject,
     pub(super) shape: Shape,
     pub(super) wait: Option<Duration>,
+    pub(super) by_turns: bool,
     pub(super) window: Duration,
     pub(super) stream_requests: bool,
     pub(super) options: Options,
@@ -88,6 +89,11 @@ impl LockLayer<Keyed> {
     /// How long a request waits for the lock, in place of the `Locker`'s wait. Zero makes one attempt.
     pub fn wait(self, wait: Duration) -> Self {
         self.change(|settings| settings.wait = Some(wait))
+    }
+
+    /// Serves a very busy key [by turns](dlock_core::Acquire::by_turns), in place of arrival order.
+    pub fn by_turns(self) -> Self {
+        self.change(|settings| settings.by_turns = true)
     }
 
     /// Lets these requests run beside each other, but not beside one that takes the key alone.
@@ -148,6 +154,7 @@ impl<Kind> LockLayer<Kind> {
             subject,
             shape: Shape::Exclusive,
             wait: None,
+            by_turns: false,
             window: Duration::ZERO,
             stream_requests: false,
             options: Options::default(),

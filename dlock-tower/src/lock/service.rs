@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use axum::response::Response;
 use dlock_core::{
@@ -63,7 +63,9 @@ async fn run<S: Inner>(
 ) -> Result<Response, S::Error> {
     let (held, grpc) = (lock.held().clone(), request.grpc_content_type());
     request.head.extensions.insert(HeldLock(held.clone()));
-    match held.protect(effect::run(inner, request)).await {
+    // Pinned here, or `protect` would have room for two copies of it.
+    let answer = held.protect(pin!(effect::run(inner, request))).await;
+    match answer {
         Ok(Ok((response, effect))) => {
             let (mut head, body) = response.into_parts();
             lock.answered(&mut head, effect);
@@ -105,6 +107,9 @@ impl Settings {
         for key in keys.iter().filter(|key| key.digests_body()) {
             acquire = acquire.and_key(key.lock_name(request, Spelling::AsSent)?);
         }
+        if self.by_turns {
+            acquire = acquire.by_turns();
+        }
         if let Some(wait) = self.wait {
             acquire = acquire.wait(wait);
         }
@@ -134,6 +139,9 @@ impl Settings {
 }
 
 fn duplicate_name(scope: Digest, request: &Incoming, spelling: Spelling) -> String {
-    let fingerprint = digest::request(&request.head, request.body(), spelling);
-    ["duplicate:", &hex::encode(Hasher::new("duplicate").part(scope).part(fingerprint).finish())].concat()
+    let fingerprint = digest::request(request, spelling);
+    let mut digits = [0; 64];
+    hex::encode_to_slice(Hasher::new("duplicate").part(scope).part(fingerprint).finish(), &mut digits)
+        .expect("32 bytes are 64 digits");
+    ["duplicate:", str::from_utf8(&digits).expect("digits are text")].concat()
 }

@@ -8,12 +8,19 @@ use std::{
     time::{Duration, Instant},
 };
 
+use dlock_tests::redis::Redis;
+
 const EACH_WAY: Duration = Duration::from_micros(500);
 
-/// The URL of the Redis on `port`, further away.
-pub fn start(port: u16) -> String {
+/// The URL of this Redis, further away.
+pub fn url(redis: &Redis) -> String {
+    format!("redis://127.0.0.1:{}", start(redis.port))
+}
+
+/// Gives a port that leads to `port`.
+pub fn start(port: u16) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let front = listener.local_addr().unwrap().port();
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             if let Ok(server) = TcpStream::connect(("127.0.0.1", port)) {
@@ -22,7 +29,7 @@ pub fn start(port: u16) -> String {
             }
         }
     });
-    url
+    front
 }
 
 fn carry(mut from: TcpStream, mut to: TcpStream) {

@@ -95,7 +95,7 @@ pub async fn run(report: &mut Report, rounds: Rounds, redis: &Redis) {
     let (address, app) = (listener.local_addr().unwrap(), app.with_state(App { locker, pool }));
     tokio::spawn(axum::serve(listener.tap_io(|stream| stream.set_nodelay(true).unwrap()), app).into_future());
 
-    let rounds = Rounds { count: rounds.count * 3, length: rounds.length / 4 };
+    let rounds = Rounds { count: rounds.count * 3, length: rounds.length / 4, ..rounds };
     let mut compare = async |work: &str| {
         let rates: [_; 3] =
             rounds.alternate(async |route| load(address, ROUTES[route], "", rounds.length).await).await;

@@ -9,10 +9,12 @@ use rslock::LockManager;
 use tokio::time::sleep;
 
 use crate::{
+    delay,
     measure::{Rounds, counter, median, quantile},
     postgres::Connections,
     report::Report,
-    throughput::clients,
+    throughput::{clients, four_lockers},
+    topologies::replica_of,
 };
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -20,6 +22,7 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 #[derive(Clone)]
 pub enum Contestant {
     Dlock(Locker),
+    ByTurns(Locker),
     Rslock(LockManager),
     Advisory(Connections),
 }
@@ -50,6 +53,10 @@ impl Contestant {
         match self {
             Self::Dlock(locker) => {
                 let guard = locker.lock("hot").await.unwrap();
+                (hold().await, guard.release().await.unwrap()).0
+            }
+            Self::ByTurns(locker) => {
+                let guard = locker.lock("hot").by_turns().await.unwrap();
                 (hold().await, guard.release().await.unwrap()).0
             }
             Self::Rslock(manager) => {
@@ -115,17 +122,32 @@ pub async fn run(
         rounds.alternate(async |side| contend(&sides[side], &commands, rounds.length * 2).await).await;
     let busy = |outcomes: &[Outcome]| median(outcomes.iter().map(|outcome| outcome.busy));
     let theirs = if busy(&plain) > busy(&eager) { plain } else { eager };
-    let mut add = |measure, pick: fn(&Outcome) -> f64| {
-        let [ours, theirs] = [&ours, &theirs].map(|outcomes| median(outcomes.iter().map(pick)));
-        report.add(&format!("One key, 64 tasks{note}"), measure, ours, Some(("rslock", theirs)));
-    };
-    add("p99 wait, ms", |outcome| quantile(&outcome.waits, 0.99));
-    add("lock busy, %", |outcome| outcome.busy);
-    add("furthest task from the mean of turns, %", |outcome| outcome.unfairness);
-    add("server commands per grant", |outcome| outcome.commands);
+    compare(report, &format!("One key, 64 tasks{note}"), &ours, ("rslock", &theirs));
     [("dlock", ours), ("rslock", theirs)].map(|(name, outcomes)| {
         let mut waits: Vec<_> = outcomes.into_iter().flat_map(|outcome| outcome.waits).collect();
         waits.sort_by(f64::total_cmp);
         (name, waits)
     })
+}
+
+pub async fn by_turns(report: &mut Report, rounds: Rounds, redis: &Redis) {
+    let _replica = replica_of(redis).await;
+    let lockers = four_lockers(&delay::url(redis)).await;
+    let sides = [Contestant::ByTurns, Contestant::Dlock]
+        .map(|side| Vec::from_iter(lockers.iter().cloned().map(side)));
+    let commands = async || counter(redis, "total_commands_processed").await;
+    let [turns, arrival] =
+        rounds.alternate(async |side| contend(&sides[side], &commands, rounds.length * 2).await).await;
+    compare(report, "One key by turns, a replica, +1 ms", &turns, ("arrival order", &arrival));
+}
+
+fn compare(report: &mut Report, work: &str, ours: &[Outcome], (name, theirs): (&str, &[Outcome])) {
+    let mut add = |measure, pick: fn(&Outcome) -> f64| {
+        let [ours, theirs] = [ours, theirs].map(|outcomes| median(outcomes.iter().map(pick)));
+        report.add(work, measure, ours, Some((name, theirs)));
+    };
+    add("p99 wait, ms", |outcome| quantile(&outcome.waits, 0.99));
+    add("lock busy, %", |outcome| outcome.busy);
+    add("furthest task from the mean of turns, %", |outcome| outcome.unfairness);
+    add("server commands per grant", |outcome| outcome.commands);
 }

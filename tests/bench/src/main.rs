@@ -1,6 +1,7 @@
 //! dlock against its peers, with default settings, in alternating rounds against one server.
 
 mod crowd;
+mod curator;
 mod delay;
 mod exactly_once;
 mod hot_key;
@@ -10,6 +11,8 @@ mod postgres;
 mod report;
 mod scale;
 mod throughput;
+mod topologies;
+mod zookeeper;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -21,6 +24,8 @@ use crate::{measure::Rounds, report::Report};
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Benchmark {
     Held,
+    Topologies,
+    Turns,
     Many,
     One,
     HotKey,
@@ -45,6 +50,9 @@ struct Arguments {
     /// How long each run is.
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=60))]
     seconds: u64,
+    /// Gives every turn to the contestant with this number, for a profiler. dlock is usually 0.
+    #[arg(long)]
+    alone: Option<usize>,
     /// Runs `crowds` only on the stores whose names contain this.
     #[arg(long, default_value = "")]
     store: String,
@@ -56,7 +64,11 @@ struct Arguments {
 #[tokio::main]
 async fn main() {
     let arguments = Arguments::parse();
-    let rounds = Rounds { count: arguments.rounds.into(), length: Duration::from_secs(arguments.seconds) };
+    let rounds = Rounds {
+        count: arguments.rounds.into(),
+        length: Duration::from_secs(arguments.seconds),
+        alone: arguments.alone,
+    };
     std::fs::create_dir_all(&arguments.out).unwrap();
     let mut report = Report::start();
     // `Held` comes first, while the allocator has no freed memory to hide its locks in.
@@ -68,6 +80,8 @@ async fn main() {
         let (url, report) = (&redis.url(), &mut report);
         match benchmark {
             Benchmark::Held => scale::held(report, &redis).await,
+            Benchmark::Topologies => topologies::run(report, rounds).await,
+            Benchmark::Turns => hot_key::by_turns(report, rounds, &redis).await,
             Benchmark::Many => throughput::redis(report, rounds, url, 256, "").await,
             Benchmark::One => throughput::redis(report, rounds, url, 1, "").await,
             Benchmark::HotKey => {
@@ -75,12 +89,12 @@ async fn main() {
                 report::plot(&arguments.out.join("wait.svg"), &waits).unwrap();
             }
             Benchmark::Distant => {
-                let (url, note) = (&delay::start(redis.port), ", +1 ms round trip");
+                let (url, note) = (&delay::url(&redis), ", +1 ms round trip");
                 throughput::redis(report, rounds, url, 256, note).await;
                 throughput::redis(report, rounds, url, 1, note).await;
                 hot_key::run(report, rounds, &redis, url, note).await;
             }
-            Benchmark::Zookeeper => throughput::zookeeper(report, rounds).await,
+            Benchmark::Zookeeper => zookeeper::run(report, rounds).await,
             Benchmark::Http => http::run(report, rounds, &redis).await,
             Benchmark::ExactlyOnce => exactly_once::run(report, rounds, &redis).await,
             Benchmark::Postgres => postgres::run(report, rounds).await,

@@ -11,13 +11,14 @@ use dlock_tests::redis::Redis;
 pub struct Rounds {
     pub count: usize,
     pub length: Duration,
+    pub alone: Option<usize>,
 }
 
 impl Rounds {
     /// The same time in twenty times as many turns, for work that needs no run-up. A virtual
     /// machine's speed changes from one second to the next.
     pub fn finer(self) -> Self {
-        Self { count: self.count * 20, length: self.length / 20 }
+        Self { count: self.count * 20, length: self.length / 20, ..self }
     }
 
     /// Each contestant's results. They take turns, so that drift in the machine hits all alike.
@@ -25,7 +26,7 @@ impl Rounds {
         let mut results = std::array::from_fn(|_| Vec::new());
         for round in 0..self.count {
             for contestant in (0..N).map(|turn| (round + turn) % N) {
-                results[contestant].push(run(contestant).await);
+                results[contestant].push(run(self.alone.unwrap_or(contestant)).await);
             }
         }
         results

@@ -3,11 +3,9 @@
 use std::time::{Duration, Instant};
 
 use dlock_core::Locker;
-use dlock_tests::zookeeper::ZooKeeper;
 use futures_util::future::join_all;
 use redis::{AsyncConnectionConfig, IntoConnectionInfo, aio::MultiplexedConnection, io::tcp::TcpSettings};
 use rslock::LockManager;
-use zookeeper_client::{Acls, Client, CreateMode, LockOptions, LockPrefix};
 
 use crate::{
     measure::{Rounds, median, new_key},
@@ -38,6 +36,19 @@ where
 pub async fn dlock(locker: Locker) -> Locker {
     locker.lock(new_key()).await.unwrap().release().await.unwrap();
     locker
+}
+
+/// Grants of one key per second, with sixteen tasks for each `Locker`, which release at once.
+pub async fn one_key(lockers: &[Locker], length: Duration) -> f64 {
+    async fn cycle(locker: Locker) -> Locker {
+        locker.lock("hot").wait_forever().await.unwrap().release().await.unwrap();
+        locker
+    }
+    join_all(lockers.iter().map(|locker| rate(16, length, locker, cycle))).await.into_iter().sum()
+}
+
+pub async fn four_lockers(url: &str) -> Vec<Locker> {
+    join_all((0..4).map(async |_| Locker::connect(url).await.unwrap())).await
 }
 
 async fn rslock(manager: LockManager) -> LockManager {
@@ -86,26 +97,4 @@ pub async fn redis(report: &mut Report, rounds: Rounds, url: &str, tasks: usize,
     let work = format!("{tasks} {}, new keys{note}", if tasks == 1 { "task" } else { "tasks" });
     report.add(&work, "cycles/s", ours, Some(("rslock", theirs)));
     report.add(&work, "cycles/s", ours, Some(("bare `SET NX` + `DEL`", floor)));
-}
-
-async fn built_in(client: Client) -> Client {
-    let path = format!("/{}", new_key());
-    let parents = CreateMode::Container.with_acls(Acls::anyone_all());
-    let options = LockOptions::new(Acls::anyone_all()).with_ancestor_options(parents).unwrap();
-    // It has no release to await, so its cycle ends once the delete is queued.
-    drop(client.lock(LockPrefix::new_curator(&path, "lock-").unwrap(), b"", options).await.unwrap());
-    client
-}
-
-pub async fn zookeeper(report: &mut Report, rounds: Rounds) {
-    // As in production, writes are synced to disk.
-    let server = ZooKeeper::with("forceSync=yes\npreAllocSize=65536").await;
-    let (locker, client) = (Locker::connect(server.url()).await.unwrap(), server.client().await);
-    let mut run = async |contestant| match contestant {
-        0 => rate(256, rounds.length, &locker, dlock).await,
-        _ => rate(256, rounds.length, &client, built_in).await,
-    };
-    let _warm_up: [_; 2] = Rounds { count: 4, ..rounds }.alternate(&mut run).await;
-    let [ours, theirs] = rounds.alternate(run).await.map(median);
-    report.add("256 tasks, new keys, ZooKeeper", "cycles/s", ours, Some(("zookeeper-client", theirs)));
 }

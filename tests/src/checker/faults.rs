@@ -6,11 +6,14 @@ use futures_util::future::join_all;
 use rand::{RngExt, rngs::SmallRng};
 use tokio::time::sleep;
 
-use super::{history::now, scenario::Topology, servers::Servers, stage::Stage};
+use super::{history::now, scenario::Topology, servers::Servers, stage::Stage, worker::SEAT};
 use crate::proxy::{LateRequests, Network, Proxy, Trap};
 
 /// The default, which the workers keep.
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The shortest pause after a promotion.
+const POSTGRES_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -34,7 +37,7 @@ pub enum Fault {
     Restart,
     /// The primary, the leader or a Redlock member dies, and later returns.
     LoseOne,
-    /// Replication is cut, the primary dies, and the replica is promoted.
+    /// Replication is cut, and the replica is promoted. The primary dies, but on a cluster it lives to be asked.
     PromoteLaggard,
     /// `SENTINEL FAILOVER` or `CLUSTER FAILOVER`.
     PlannedFailover,
@@ -47,17 +50,18 @@ impl Topology {
         use Fault::*;
         let network =
             [Delay, LostReply, Reset, Silence, Stranded, LateDelivery, RequestsCut, RepliesCut, Fading];
-        let (proxied, own): (_, &[_]) = match self {
+        let own: &[_] = match self {
             Self::Memory => return vec![FreezeWorker],
-            Self::Redis | Self::Tair | Self::ZooKeeper => (true, &[Restart]),
-            Self::Replicated => (true, &[PromoteLaggard]),
-            Self::Redlock => (true, &[LoseOne, Restart]),
-            Self::Ensemble => (true, &[LoseOne]),
-            Self::Postgres | Self::PgBouncer => (true, &[Restart, PromoteLaggard, KickClients]),
-            Self::Sentinel | Self::Cluster => (false, &[LoseOne, PlannedFailover, KickClients]),
-            Self::Evicting => (true, &[Evict, Restart]),
+            Self::Redis | Self::Tair | Self::ZooKeeper => &[Restart],
+            Self::Replicated => &[PromoteLaggard],
+            Self::Redlock => &[LoseOne, Restart],
+            Self::Ensemble => &[LoseOne],
+            Self::Postgres | Self::PgBouncer => &[Restart, PromoteLaggard, KickClients],
+            Self::Sentinel => &[LoseOne, PlannedFailover, KickClients],
+            Self::Cluster => &[LoseOne, PlannedFailover, PromoteLaggard, KickClients],
+            Self::Evicting => &[Evict, Restart],
         };
-        [own, &[FreezeWorker, KillWorker, FreezeServer], if proxied { &network } else { &[] }].concat()
+        [own, &[FreezeWorker, KillWorker, FreezeServer], &network].concat()
     }
 }
 
@@ -73,8 +77,8 @@ impl Stage {
         let (began, mut lost, mut healed) = (now(), None, None);
         // A worker reaches all its servers alike, or has trouble with just one.
         let proxies = &self.workers[victim].proxies;
-        let count = if random.random_ratio(2, 3) { proxies.len() } else { proxies.len().min(1) };
-        let proxies = &proxies[..count];
+        let one = random.random_range(0..proxies.len().max(1));
+        let proxies = proxies.get(one..=one).filter(|_| random.random_ratio(1, 3)).unwrap_or(proxies);
         let weather = async |network, length| {
             proxies.iter().for_each(|proxy| proxy.set(network));
             sleep(length).await;
@@ -137,6 +141,9 @@ impl Stage {
             Fault::PromoteLaggard if matches!(self.servers, Servers::Postgres(_)) => {
                 healed = Some(self.promote_standby(victim, length).await)
             }
+            Fault::PromoteLaggard if matches!(self.servers, Servers::Cluster(_)) => {
+                healed = Some(self.force_cluster_failover(victim).await)
+            }
             Fault::PromoteLaggard => healed = Some(self.promote_laggard(victim, length / 3).await),
         }
         self.expect_progress(fault, healed.unwrap_or_else(now)).await;
@@ -182,6 +189,23 @@ impl Stage {
         back
     }
 
+    /// The shard is that of [`SEAT`], which runs out on the replica before that takes over.
+    async fn force_cluster_failover(&self, deaf: usize) -> u64 {
+        let Servers::Cluster(cluster) = &self.servers else { unreachable!("it is no cluster") };
+        let primary = cluster.primary_of(&format!("lock:{SEAT}")).await;
+        let (pair, began) = ([primary, cluster.replica_of(primary).await], now());
+        join_all(pair.map(|node| cluster.nodes[node].cut_replication(true))).await;
+        sleep(self.lease).await;
+        self.workers[deaf].proxies.iter().for_each(|proxy| proxy.set(Network::Silent));
+        cluster.promote(pair[1], "FORCE").await;
+        let back = now();
+        self.history.lock().data_losses.push(began..back);
+        self.rejoin(deaf).await;
+        join_all(pair.map(|node| cluster.nodes[node].cut_replication(false))).await;
+        back
+    }
+
+    /// Says when the pause has one lease left, as it has on Redis once the store is back.
     async fn promote_standby(&mut self, deaf: usize, lag: Duration) -> u64 {
         let Servers::Postgres(databases) = &mut self.servers else { unreachable!("it has no standby") };
         // The standby may be behind already.
@@ -199,7 +223,9 @@ impl Stage {
         // Copying the database must not take the processor from the write-back.
         sleep(self.lease).await;
         databases.replace_standby().await;
-        back
+        let healed = back + POSTGRES_PAUSE.saturating_sub(self.lease).as_micros() as u64;
+        sleep(Duration::from_micros(healed.saturating_sub(now()))).await;
+        healed
     }
 
     async fn rejoin(&self, deaf: usize) {

@@ -1,6 +1,7 @@
 //! The fault checker: worker processes use locks and layers while a seeded schedule breaks things,
 //! and their history is checked against the promises.
 
+mod announce;
 mod faults;
 pub mod history;
 mod ledger;
@@ -19,7 +20,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 pub use faults::Fault;
 pub use planted::Flaw;
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::SliceRandom};
-pub use scenario::{SCENARIOS, Scenario, Topology};
+pub use scenario::{SCENARIOS, Scenario, Topology, scenario};
 use tokio::time::sleep;
 pub use worker::work;
 
@@ -28,6 +29,8 @@ use self::stage::Stage;
 pub struct Plan {
     /// The `checker` binary, which is also the worker.
     pub program: PathBuf,
+    /// The `checker` of an earlier release, to be the first worker.
+    pub earlier_program: Option<PathBuf>,
     pub scenario: Scenario,
     pub seed: u64,
     pub lease: Duration,
@@ -48,6 +51,7 @@ impl Plan {
         let (program, kinds) = (program.into(), scenario.topology.faults());
         Self {
             program,
+            earlier_program: None,
             scenario,
             seed,
             lease,

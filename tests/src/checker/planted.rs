@@ -32,6 +32,8 @@ pub enum Flaw {
     FreeWithoutBar,
     /// The real store, and processes that remember no records.
     NoWriteBack,
+    /// The real store, where a promoted replica that lags is shown to lack nothing.
+    PauseWronglySkipped,
 }
 
 #[derive(Clone)]

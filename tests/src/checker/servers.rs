@@ -62,11 +62,14 @@ impl Servers {
         }
     }
 
-    /// Where proxies can stand. Sentinels and clusters tell clients their own addresses, so none can.
+    /// Where proxies stand. The sentinels come before their servers.
     pub(super) fn ports(&self) -> Vec<u16> {
         match self {
-            Self::Memory | Self::Sentinel(_) | Self::Cluster(_) => Vec::new(),
-            Self::Independent(servers) => servers.iter().map(|server| server.port).collect(),
+            Self::Memory => Vec::new(),
+            Self::Sentinel(group) => group.sentinels.iter().chain(&group.servers).map(|it| it.port).collect(),
+            Self::Cluster(Cluster { nodes: servers }) | Self::Independent(servers) => {
+                servers.iter().map(|server| server.port).collect()
+            }
             Self::Replicated(pair) => vec![pair.primary.port],
             Self::Tair(tair) => vec![tair.port],
             Self::Postgres(databases) => vec![databases.port()],
@@ -79,8 +82,8 @@ impl Servers {
     pub(super) fn url(&self, ports: Vec<u16>) -> String {
         let scheme = match self {
             Self::Memory => "memory",
-            Self::Sentinel(group) => return group.url(),
-            Self::Cluster(cluster) => return cluster.url(),
+            Self::Sentinel(group) => return Sentinel::url_at(&ports[..group.sentinels.len()]),
+            Self::Cluster(_) => "redis+cluster",
             Self::Postgres(_) => return url_at(ports[0]),
             Self::Independent(servers) if servers.len() > 1 => "redlock",
             Self::Independent(_) | Self::Replicated(_) => "redis",

@@ -2,7 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::Arc,
     time::Duration,
@@ -18,9 +18,10 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Plan,
+    announce::announce,
     faults::Fault,
     history::{History, now},
-    scenario::Topology,
+    scenario::{Scenario, Topology},
     servers::Servers,
     worker::{Orders, SEAT},
 };
@@ -34,7 +35,6 @@ pub(super) struct Stage {
     pub(super) lease: Duration,
     /// The longest that work took to resume after a fault.
     pub(super) slowest_recovery: Duration,
-    program: PathBuf,
     options: &'static str,
     topology: Topology,
 }
@@ -43,6 +43,7 @@ pub(super) struct Worker {
     pub(super) process: Process,
     /// One before each server.
     pub(super) proxies: Vec<Proxy>,
+    program: PathBuf,
     orders: Orders,
 }
 
@@ -58,16 +59,21 @@ impl Stage {
             history: Arc::default(),
             lease,
             slowest_recovery: Duration::ZERO,
-            program: plan.program.clone(),
             options: scenario.options,
             topology: scenario.topology,
         };
         for index in 0..if scenario.topology == Topology::Memory { 1 } else { plan.workers } {
             let proxies = join_all(stage.servers.ports().into_iter().map(Proxy::start)).await;
+            if matches!(scenario.topology, Topology::Sentinel | Topology::Cluster) {
+                announce(&proxies, &stage.servers.ports(), scenario.flaw);
+            }
             let url = stage.url(proxies.iter().map(|proxy| proxy.port).collect());
             let (ledger, seed, shapes) = (stage.ledger.url(), plan.seed + index, scenario.has_shapes());
-            let orders = Orders { url, ledger, lease, seed, shapes, transfers_only, flaw: scenario.flaw };
-            stage.workers.push(Worker { process: stage.spawn(&orders), proxies, orders });
+            let Scenario { by_turns, flaw, .. } = scenario;
+            let orders = Orders { url, ledger, lease, seed, shapes, by_turns, transfers_only, flaw };
+            let program =
+                plan.earlier_program.as_ref().filter(|_| index == 0).unwrap_or(&plan.program).clone();
+            stage.workers.push(Worker { process: stage.spawn(&program, &orders), proxies, program, orders });
         }
         stage
     }
@@ -76,8 +82,8 @@ impl Stage {
         format!("{}?{}", self.servers.url(ports), self.options)
     }
 
-    fn spawn(&self, orders: &Orders) -> Process {
-        let mut command = Command::new(&self.program);
+    fn spawn(&self, program: &Path, orders: &Orders) -> Process {
+        let mut command = Command::new(program);
         command.arg("--worker").arg(serde_json::to_string(orders).unwrap());
         let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
         let (events, history) = (BufReader::new(process.0.stdout.take().unwrap()), self.history.clone());
@@ -93,7 +99,7 @@ impl Stage {
         self.history.lock().deaths.insert(self.workers[index].process.0.id(), now());
         self.workers[index].process.kill();
         self.workers[index].orders.seed = seed;
-        self.workers[index].process = self.spawn(&self.workers[index].orders);
+        self.workers[index].process = self.spawn(&self.workers[index].program, &self.workers[index].orders);
     }
 
     /// The index of the worker that holds [`SEAT`].
@@ -175,9 +181,10 @@ impl Stage {
         }
         let keys = join_all(self.servers.redis().into_iter().map(Redis::keys)).await.concat();
         // `replicated` lasts a millisecond, but an idle `Locker` writes it again at each heartbeat.
+        // The inbox of a killed worker lasts for 3 s.
         let is_meant_to_stay = |key: &String| {
             ["token", "server", "lines", "replicated"].iter().any(|kind| key.ends_with(kind))
-                || ["record:", "epoch:"].iter().any(|kind| key.contains(kind))
+                || ["record:", "epoch:", "inbox:"].iter().any(|kind| key.contains(kind))
         };
         keys.into_iter().filter(|key| !is_meant_to_stay(key)).collect()
     }

@@ -36,6 +36,7 @@ pub struct Orders {
     pub lease: Duration,
     pub seed: u64,
     pub shapes: bool,
+    pub by_turns: bool,
     pub transfers_only: bool,
     pub flaw: Option<Flaw>,
 }
@@ -52,7 +53,9 @@ impl Orders {
         let connect = async {
             loop {
                 let builder = match self.flaw {
-                    None | Some(Flaw::FreeWithoutBar) => Locker::builder(&self.url),
+                    None | Some(Flaw::FreeWithoutBar | Flaw::PauseWronglySkipped) => {
+                        Locker::builder(&self.url)
+                    }
                     Some(Flaw::NoWriteBack) => Locker::builder(&self.url).write_back_bytes(0),
                     Some(flaw) => Builder::from_backend(Homemade::connect(&self.url, flaw)),
                 };
@@ -74,6 +77,8 @@ enum Job {
     Camp,
     /// Holds [`SEAT`] until it is lost.
     Sit,
+    /// One key that many want by turns.
+    Sale,
     Catalog,
     Export,
     Request,
@@ -100,6 +105,7 @@ pub async fn work(orders: Orders) {
             (Job::SoleOrder, 1),
         ]);
         jobs.extend([(Job::Catalog, 2), (Job::Export, 2)].into_iter().filter(|_| orders.shapes));
+        jobs.extend(orders.by_turns.then_some((Job::Sale, 8)));
     }
     let mut seeds = SmallRng::seed_from_u64(orders.seed);
     let worker = Arc::new(Worker { app: app(&locker, &orders), orders, locker, ledger });
@@ -143,6 +149,7 @@ impl Worker {
             }
             Job::Camp => (vec![format!("camp:{index}")], Role::Exclusive),
             Job::Sit => (vec![SEAT.into()], Role::Exclusive),
+            Job::Sale => (vec!["sale".into()], Role::Exclusive),
             Job::Catalog => (
                 vec!["catalog".into()],
                 if random.random_ratio(1, 4) { Role::Exclusive } else { Role::Reader },
@@ -153,7 +160,11 @@ impl Worker {
                 return self.post("/orders", format!("sole-{}", random.random::<u64>()), random).await;
             }
         };
+        // The two orders meet on every key.
+        let by_turns =
+            self.orders.by_turns && random.random_ratio(if matches!(job, Job::Sale) { 49 } else { 25 }, 50);
         let acquire = match role {
+            Role::Exclusive if by_turns => self.locker.lock_all(&keys).by_turns(),
             Role::Exclusive => self.locker.lock_all(&keys),
             Role::Reader => self.locker.lock_shared(&keys[0]),
             Role::Permit => self.locker.permit(&keys[0], PERMITS),
@@ -164,6 +175,10 @@ impl Worker {
             Job::Count => self.add(&observer, &[1]).await,
             Job::Transfer => self.add(&observer, &[-7, 7]).await,
             Job::Sit => observer.stay(Duration::MAX).await,
+            Job::Sale => {
+                tokio::task::yield_now().await;
+                observer.report_interval(observer.valid_at());
+            }
             Job::Camp => observer.stay(self.orders.lease.mul_f64(random.random_range(0.05..1.5))).await,
             _ => observer.stay(MILLISECOND).await,
         }

@@ -1,11 +1,9 @@
-use std::ops::Range;
-
 use super::{Redis, hosts};
 use crate::{eventually, process::free_port};
 
-const SLOTS: [Range<u16>; 3] = [0..5461, 5461..10922, 10922..16384];
+const SLOTS: usize = 16384;
 
-/// Three primaries, and then, if asked for, one replica of each.
+/// Up to three primaries, and then, if asked for, one replica of each.
 pub struct Cluster {
     pub nodes: Vec<Redis>,
 }
@@ -19,7 +17,7 @@ impl Cluster {
         Self::with(6, |_| "cluster-node-timeout 1500\ncluster-replica-validity-factor 0".into()).await
     }
 
-    /// `config` gives more lines for each of the 3 or 6 nodes.
+    /// `config` gives more lines for each of the 1, 3 or 6 nodes.
     pub async fn with(count: usize, mut config: impl FnMut(usize) -> String) -> Self {
         let mut nodes = Vec::new();
         let mut buses = Vec::new();
@@ -28,8 +26,10 @@ impl Cluster {
             let common = format!("cluster-enabled yes\ncluster-port {}\n", buses[index]);
             nodes.push(Redis::with(&(common + &config(index))).await);
         }
-        for (index, (node, slots)) in nodes.iter().zip(SLOTS).enumerate() {
-            node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {} {}", slots.start, slots.end - 1)).await;
+        let shards = count.min(3);
+        for (index, node) in nodes[..shards].iter().enumerate() {
+            let [first, next] = [index, index + 1].map(|shard| SLOTS * shard / shards);
+            node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {}", next - 1)).await;
             node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1)).await;
         }
         for (index, node) in nodes.iter().enumerate() {
@@ -37,7 +37,7 @@ impl Cluster {
                 node.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", peer.port)).await;
             }
         }
-        for (replica, primary) in nodes[3..].iter().zip(&nodes) {
+        for (replica, primary) in nodes[shards..].iter().zip(&nodes) {
             let follow = format!("CLUSTER REPLICATE {}", primary.run::<String>("CLUSTER MYID").await);
             eventually("the replica follows", || async { replica.try_run::<()>(&follow).await.is_ok() })
                 .await;
@@ -59,7 +59,7 @@ impl Cluster {
                 let peers: String = node.try_run("CLUSTER NODES").await.unwrap_or_default();
                 state.contains("cluster_state:ok")
                     && !peers.contains("fail")
-                    && peers.matches("slave").count() == self.nodes.len() - 3
+                    && peers.matches("slave").count() == self.nodes.len().saturating_sub(3)
                     && node.info("master_link_status").await != "down"
             })
             .await;
@@ -93,6 +93,16 @@ impl Cluster {
             }
         }
         panic!("no node serves {key}");
+    }
+
+    /// The index of this primary's replica.
+    pub async fn replica_of(&self, primary: usize) -> usize {
+        for (index, node) in self.nodes.iter().enumerate() {
+            if node.info("master_port").await == self.nodes[primary].port.to_string() {
+                return index;
+            }
+        }
+        panic!("it has no replica");
     }
 
     /// Moves a slot as redis-cli does, and awaits `midway` before the first key and after each.

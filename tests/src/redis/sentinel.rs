@@ -39,8 +39,11 @@ impl Sentinel {
 
     /// A URL that lists only the first `count` sentinels.
     pub fn url_of(&self, count: usize) -> String {
-        let ports = self.sentinels[..count].iter().map(|sentinel| sentinel.port);
-        format!("redis+sentinel://{}/{SERVICE}", hosts(ports))
+        Self::url_at(&Vec::from_iter(self.sentinels[..count].iter().map(|sentinel| sentinel.port)))
+    }
+
+    pub fn url_at(ports: &[u16]) -> String {
+        format!("redis+sentinel://{}/{SERVICE}", hosts(ports.iter().copied()))
     }
 
     /// The index of the server that the first sentinel calls the primary.

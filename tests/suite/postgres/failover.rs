@@ -129,6 +129,18 @@ async fn a_lock_that_the_standby_lacks_gets_no_second_holder_and_tokens_rise() {
 }
 
 #[tokio::test]
+async fn a_long_lease_that_the_standby_never_heard_of_gets_no_second_holder() {
+    let mut pair = Pair::start().await;
+    let _known = locker(pair.primary.url(), LEASE / 2).await;
+    pair.fall_behind().await;
+    let guard = locker(pair.primary.url(), LONG_LEASE).await.lock("a").await.unwrap();
+    pair.fail_over().await;
+
+    let _successor = lock_at_last(&locker(pair.standby.url(), LEASE / 2).await, "a").await;
+    assert!(guard.is_lost(), "two holders");
+}
+
+#[tokio::test]
 async fn a_standby_that_knows_of_no_client_pauses_for_the_first_to_come() {
     let check = async |has_tables| {
         let mut pair = Pair::start().await;
@@ -228,5 +240,5 @@ async fn a_long_lease_that_has_left_does_not_lengthen_the_pause() {
     pair.primary.run("UPDATE dlock_clients SET present_until = present_until - interval '2 minutes'").await;
     pair.fall_behind().await;
     pair.fail_over().await;
-    drop(locker(pair.standby.url(), LEASE).await.lock("a").await.unwrap());
+    drop(locker(pair.standby.url(), LEASE).await.lock("a").wait(LEASE * 10).await.unwrap());
 }

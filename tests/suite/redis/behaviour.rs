@@ -75,6 +75,14 @@ async fn a_cluster_that_evicts() {
 }
 
 #[tokio::test]
+async fn a_primary_with_a_replica() {
+    let primary = Redis::start().await;
+    let (_replica, url) = (Redis::replica_of(primary.port).await, primary.url());
+    primary.until_replicas_online(1).await;
+    Suite::new(move || Locker::builder(&url)).ordered().shapes().run().await;
+}
+
+#[tokio::test]
 async fn pool() {
     let redis = Redis::start().await;
     let pool = deadpool_redis::Config::from_url(redis.url()).builder().unwrap();

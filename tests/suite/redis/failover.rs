@@ -85,7 +85,10 @@ async fn other_traffic_is_not_stuck_behind_a_wait_for_replicas() {
     let held = locker.lock("held").await.unwrap();
     group.link.set(Network::Silent);
     let _stuck = tokio::spawn(locker.lock("stuck").into_future());
-    let is_waiting = || async { group.primary.redis.info("blocked_clients").await == "1" };
+    let is_waiting = || async {
+        group.primary.redis.run::<String>("CLIENT LIST").await.contains("cmd=wait")
+            && group.primary.redis.info("blocked_clients").await == "2"
+    };
     eventually("the server waits for the replica", is_waiting).await;
     dlock_tests::soon("the release is answered", held.release()).await.unwrap();
     assert!(is_waiting().await);

@@ -25,6 +25,7 @@ mod restart;
 mod scripts;
 mod storage;
 mod tair;
+mod turns;
 
 use std::time::Duration;
 

@@ -49,7 +49,7 @@ async fn exclude_each_other(deployment: Deployment) {
 #[tokio::test]
 #[ignore = "needs a build of the last release, so tests/beside-release.sh runs it"]
 async fn beside_the_release_locks_exclude_and_follow_each_other() {
-    // That server needs records, which Redlock does not keep. Its members hold the locks of `poll`.
+    // That server needs records, which Redlock does not keep. The checker covers that.
     let strategies = [Strategy::Queue, Strategy::Poll, Strategy::Timestamp, Strategy::Tair];
     join_all(strategies.map(async |strategy| exclude_each_other(Deployment::start(strategy).await).await))
         .await;

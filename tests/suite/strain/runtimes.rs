@@ -175,8 +175,8 @@ async fn a_clock_that_is_paused_after_the_grant_is_followed() {
 async fn a_call_that_is_no_longer_polled_holds_up_no_other() {
     let postgres = Postgres::start().await;
     let locker = Locker::builder(postgres.url()).operation_timeout(PATIENCE / 6).connect().await.unwrap();
-    let mut parked = locker.lock("a").into_future();
-    // The store's thread may answer at once.
-    let _early = (&mut parked).now_or_never();
+    // The store's thread may answer within the first poll.
+    let mut calls = (0..100).map(|number| locker.lock(number.to_string()).into_future());
+    let _parked = calls.find_map(|mut call| (&mut call).now_or_never().is_none().then_some(call)).unwrap();
     assert_eq!(locker.lock("b").await.unwrap().release().await, Ok(()));
 }

@@ -92,8 +92,8 @@ async fn calls_of_a_locked_function_in_one_transaction_share_its_lock<DB: Db>(sh
     assert_eq!((shop.count("orders").await, shop.is_held("stock").await), (4, false));
 
     let others = shop.records.transaction(async |tx| {
-        let hourly = || locker.run_once("digest", Duration::from_secs(3600), place(tx.clone()));
-        assert_eq!((hourly().await?, hourly().await?), (Some(Ok(())), None));
+        let hourly = locker.run_once("digest", Duration::from_secs(3600), place(tx.clone()));
+        assert_names(hourly.await, "config", "use `SqlRecords::once`");
         locker.lock_shared("catalog").await?.protect(place(tx)).await??;
         locker.lock("catalog").await.map(drop)
     });
@@ -247,11 +247,15 @@ async fn work_that_is_detached_keeps_the_lock_around_it<DB: Db>(shop: Shop<DB>) 
 }
 
 async fn a_hold_ends_with_a_rollback<DB: Db>(shop: Shop<DB>) {
-    let bonus = async |tx| shop.locker.run_once("bonus", Duration::from_secs(3600), place(tx)).await;
+    let bonus = async |tx| {
+        let mut guard = shop.locker.try_lock("bonus").await?;
+        guard.keep_for(Duration::from_secs(3600));
+        place(tx).await
+    };
     let failing =
         shop.records.once("jobs", "k", async |tx| bonus(tx).await.and(Err::<(), _>(LockError::store("no"))));
     assert_names(failing.await, "store", "no");
-    assert_eq!(shop.records.once("jobs", "k", bonus).await, Ok(Some(Some(Ok(())))));
+    assert_eq!(shop.records.once("jobs", "k", bonus).await, Ok(Some(())));
     assert_eq!((shop.committed().await, shop.is_held("bonus").await), ((1, 1), true));
 }
 

@@ -112,12 +112,14 @@ async fn a_dropped_guard_or_call_frees_its_key_for_the_very_next_call() {
     let scene = Scene::start().await;
     for strategy in STRATEGIES {
         let locker = locker(scene.server.port, strategy).await;
+        let mut cancelled = 0;
         for _ in 0..20 {
             drop(locker.try_lock("a").await.unwrap());
             locker.try_lock("a").await.unwrap().release().await.unwrap();
             // Its node has to be looked for before it can be deleted. The session's thread may answer at once.
-            drop(locker.lock("a").into_future().now_or_never());
+            cancelled += usize::from(locker.lock("a").into_future().now_or_never().is_none());
         }
+        assert!(cancelled > 0);
         locker.shutdown().await;
     }
 }

@@ -171,6 +171,15 @@ impl Backend for MemoryBackend {
         true
     }
 
+    fn supports_turns(&self) -> bool {
+        true
+    }
+
+    fn draw_tokens<'a>(&'a self, _: &'a Request, count: u64) -> Answer<'a, Vec<u64>> {
+        let mut table = self.table.lock();
+        Box::pin(ready(Ok((0..count).map(|_| table.next_token()).collect())))
+    }
+
     fn doubts(&self) -> Option<watch::Receiver<()>> {
         Some(self.revocations.subscribe())
     }

@@ -54,10 +54,7 @@ pub(super) enum Outcome {
 }
 
 pub(super) fn paused(left: Duration) -> LockError {
-    LockError::paused(
-        "PostgreSQL may have lost commits, so grants wait until the longest lease has passed",
-        left,
-    )
+    LockError::paused("PostgreSQL may have lost commits, so grants wait for earlier leases to end", left)
 }
 
 /// An operation of a batch, with its outcome once it has one.

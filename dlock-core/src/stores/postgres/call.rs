@@ -2,6 +2,7 @@
 //!
 //! Bound parameters need a prepared statement, which a pooler may not keep, or a second round trip.
 //! So values are literals, in alphabets that have no quote: users' text travels as hex, and replies as base64.
+//! Only large replies are bound, since the server reads a long literal slowly.
 
 use std::{fmt::Write, time::Duration};
 
@@ -18,12 +19,14 @@ pub(super) struct Call {
     is_fenced: bool,
     /// Each has a comma before it.
     arguments: String,
+    /// The value of `$1`.
+    pub(super) bound: Option<Vec<u8>>,
 }
 
 impl Call {
     /// A function whose first argument is its client. It cannot run once its connection is replaced.
     pub(super) fn fenced(function: &'static str) -> Self {
-        Self { function, is_fenced: true, arguments: String::new() }
+        Self { function, is_fenced: true, arguments: String::new(), bound: None }
     }
 
     /// A function that is harmless however late it runs.
@@ -52,8 +55,21 @@ impl Call {
         self
     }
 
+    pub(super) fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.arguments.push_str(",decode('");
+        BASE64_STANDARD.encode_string(bytes, &mut self.arguments);
+        self.arguments.push_str("','base64')");
+        self
+    }
+
+    /// Once at most, and not for a call whose answer has a `uuid`, since that then comes in binary.
+    pub(super) fn bound_bytes(mut self, bytes: Vec<u8>) -> Self {
+        self.arguments.push_str(",$1");
+        Self { bound: Some(bytes), ..self }
+    }
+
     pub(super) fn into_sql(self, preamble: &str, client: i64, generation: i64) -> String {
-        let Self { function, is_fenced, arguments } = self;
+        let Self { function, is_fenced, arguments, .. } = self;
         if is_fenced {
             format!("{preamble} SELECT * FROM {function}(dlock_enter({client},{generation}){arguments})")
         } else {
@@ -119,14 +135,6 @@ pub(super) struct Hex<T>(pub(super) T);
 impl<T: AsRef<[u8]>> Literal for Hex<T> {
     fn write(&self, sql: &mut String) {
         sql.push_str(&hex::encode(&self.0));
-    }
-}
-
-pub(super) struct Base64<'a>(pub(super) &'a [u8]);
-
-impl Literal for Base64<'_> {
-    fn write(&self, sql: &mut String) {
-        BASE64_STANDARD.encode_string(self.0, sql);
     }
 }
 

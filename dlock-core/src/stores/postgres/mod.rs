@@ -15,9 +15,13 @@ mod server;
 mod target;
 mod uncontended;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use futures_util::{FutureExt, future::try_join3};
+use futures_util::{FutureExt, TryFutureExt, future::try_join3};
+use sqlx::{Row, postgres::PgRow};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -111,11 +115,16 @@ struct Postgres {
 
 impl Backend for Postgres {
     fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
-        Box::pin(contend(request, Waiter::new(&self.lines, request)))
+        let trust = |grant: Grant| Grant { lease: self.server.trusted(grant.lease), ..grant };
+        Box::pin(contend(request, Waiter::new(&self.lines, request)).map_ok(trust))
     }
 
     fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>> {
-        Box::pin(async move { Ok(self.renewals.submit((request.clone(), lease), 1).await?.then_some(lease)) })
+        Box::pin(async move {
+            let is_renewed = self.renewals.submit((request.clone(), lease), 1).await?;
+            // Any other length is for a lock that is kept past its guard, which nobody trusts.
+            Ok(is_renewed.then(|| if lease == request.lease { self.server.trusted(lease) } else { lease }))
+        })
     }
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
@@ -165,6 +174,22 @@ impl Backend for Postgres {
 
     fn supports(&self, _: Shape) -> bool {
         true
+    }
+
+    fn supports_turns(&self) -> bool {
+        true
+    }
+
+    fn draw_tokens<'a>(&'a self, _: &'a Request, count: u64) -> Answer<'a, Vec<u64>> {
+        Box::pin(async move {
+            let rows = self.locking.call(Call::fenced("dlock_draw").value(count)).await?.rows;
+            let token = |row: &PgRow| {
+                let token = row.try_get::<i64, _>(0)?.unsigned_abs();
+                self.server.last_token.fetch_max(token, Relaxed);
+                Ok(token)
+            };
+            rows.iter().map(token).collect()
+        })
     }
 
     fn doubts(&self) -> Option<watch::Receiver<()>> {

@@ -11,7 +11,7 @@ use sqlx::{
     AssertSqlSafe, Connection, Executor, PgConnection, Row,
     postgres::{PgConnectOptions, PgRow},
 };
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     POSTGRES_MIGRATION,
@@ -31,6 +31,12 @@ const TABLES: Tables = Tables { name: "store", version: 1, migration: POSTGRES_M
 /// With the longest name, a key stays below the size that an index takes.
 const MAX_PREFIX_BYTES: usize = 1024;
 
+/// The pause after a promotion is at least this, since a standby may never have heard of a holder.
+const TRUSTED_BY_A_STRANGER: Duration = Duration::from_secs(10);
+/// After this long, a standby is taken to know the lease. The pause then covers [`LONGEST_TRUSTED`] of it.
+const STRANGER_FOR: Duration = Duration::from_secs(60);
+const LONGEST_TRUSTED: Duration = Duration::from_secs(30);
+
 pub(super) struct Server {
     target: Target,
     prefix: String,
@@ -42,6 +48,8 @@ pub(super) struct Server {
     /// Changes with the epoch: the server may lack commits that the one before had.
     pub(super) data_losses: watch::Sender<()>,
     latest: Mutex<Option<Primary>>,
+    /// When this `Locker` first reached the present primary.
+    known_since: Mutex<Instant>,
 }
 
 #[derive(Clone)]
@@ -59,6 +67,8 @@ pub(super) struct Session {
     client: i64,
     pub(super) generation: i64,
     preamble: String,
+    /// Stands in for the preamble where a call takes several messages.
+    begin: String,
 }
 
 impl Server {
@@ -81,6 +91,7 @@ impl Server {
             last_token,
             data_losses,
             latest,
+            known_since: Instant::now().into(),
         })
     }
 
@@ -96,6 +107,12 @@ impl Server {
     /// try within one operation, and for a renewal within the lease.
     pub(super) fn patience(&self) -> Duration {
         (self.timeout / 2).min((self.lease / 4).max(Duration::from_millis(250)))
+    }
+
+    /// As much of `lease` as a holder counts on from each grant or renewal.
+    pub(super) fn trusted(&self, lease: Duration) -> Duration {
+        let is_known = lease > TRUSTED_BY_A_STRANGER && self.known_since.lock().elapsed() > STRANGER_FOR;
+        lease.min(if is_known { LONGEST_TRUSTED } else { TRUSTED_BY_A_STRANGER })
     }
 
     /// The options of the host that was last found to be the primary.
@@ -156,13 +173,14 @@ impl Server {
         };
         // The default isolation may be stricter, and each statement must see what the lock before it waited for.
         // The last setting frees the rows of a client that dies while its answer is being sent.
+        let limit = (patience * 9 / 10).as_millis();
         let preamble = format!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = {schema}; \
-             SET LOCAL statement_timeout = {limit}; SET LOCAL tcp_user_timeout = {limit};",
-            limit = (patience * 9 / 10).as_millis()
+             SET LOCAL statement_timeout = {limit}; SET LOCAL tcp_user_timeout = {limit};"
         );
+        let begin = format!("BEGIN; {preamble} SET LOCAL idle_in_transaction_session_timeout = {limit}");
         let primary = Primary { host, schema, epoch: 0 };
-        let mut session = Session { connection, primary, client, generation, preamble };
+        let mut session = Session { connection, primary, client, generation, preamble, begin };
         match self.open(&mut session, generation).await {
             // A promoted standby may be too far behind to have the tables.
             Err(LockError::Config { .. }) if self.creates_tables => {
@@ -190,7 +208,8 @@ impl Server {
                 return Err(LockError::unavailable("the server was replaced by another primary"));
             }
             Some(known) if known < session.primary.epoch => {
-                tracing::warn!("PostgreSQL may have lost commits, so grants pause for the longest lease");
+                tracing::warn!("PostgreSQL may have lost commits, so grants pause");
+                *self.known_since.lock() = Instant::now();
                 self.data_losses.send_replace(());
             }
             _ => {}
@@ -201,9 +220,17 @@ impl Server {
 }
 
 impl Session {
-    /// One message and one transaction, so a client that freezes cannot leave rows locked.
-    pub(super) async fn run(&mut self, call: Call) -> Result<Vec<PgRow>, LockError> {
-        let sql = call.into_sql(&self.preamble, self.client, self.generation);
-        Ok(self.connection.fetch_all(AssertSqlSafe(sql)).await?)
+    /// One message and one transaction, so a client that freezes cannot leave rows locked. Bound bytes take
+    /// more messages, and there the server ends a transaction that is left idle.
+    pub(super) async fn run(&mut self, mut call: Call) -> Result<Vec<PgRow>, LockError> {
+        let Some(bytes) = call.bound.take() else {
+            let sql = call.into_sql(&self.preamble, self.client, self.generation);
+            return Ok(self.connection.fetch_all(AssertSqlSafe(sql)).await?);
+        };
+        let sql = AssertSqlSafe(call.into_sql("", self.client, self.generation));
+        self.connection.execute(AssertSqlSafe(self.begin.clone())).await?;
+        let rows = self.connection.fetch_all(sqlx::query(sql).bind(bytes).persistent(false)).await?;
+        self.connection.execute("COMMIT").await?;
+        Ok(rows)
     }
 }

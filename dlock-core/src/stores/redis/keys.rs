@@ -71,7 +71,11 @@ impl Keys {
 
     /// The slot of a lock, where slots matter.
     pub(super) fn cluster_slot(&self, name: &str) -> Option<u16> {
-        self.clustered.then(|| slot(&self.lock(name)))
+        self.clustered.then(|| self.slot_of(name))
+    }
+
+    pub(super) fn slot_of(&self, name: &str) -> u16 {
+        slot(&self.lock(name))
     }
 
     /// `<prefix> FF [{tag}] <kind> <name>`

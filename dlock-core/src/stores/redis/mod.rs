@@ -1,6 +1,7 @@
 //! Redis, alone, under Sentinel or as a cluster, Redlock over several servers, and Tair.
 
 mod client;
+mod draw;
 mod entry;
 mod eviction;
 mod keys;

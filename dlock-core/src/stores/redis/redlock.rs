@@ -1,6 +1,13 @@
 //! Redlock: a lock is held while a majority of independent servers hold it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::{
     FutureExt, TryFutureExt,
@@ -35,6 +42,8 @@ pub(super) struct Redlock {
     /// The attempt that won, for each held lock. Each attempt has a value of its own, so that the
     /// late release of a failed one cannot take a vote from the next.
     winners: Mutex<HashMap<Owner, u64>>,
+    /// Numbers them across calls, since one owner may ask more than once.
+    attempts: AtomicU64,
     _sweepers: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -66,11 +75,12 @@ impl Redlock {
             backoff,
             crowds: Crowds::default(),
             winners: Mutex::default(),
+            attempts: 1.into(),
         })
     }
 
-    async fn attempt(&self, request: &Arc<Request>, number: u64) -> Result<Option<Grant>, LockError> {
-        let sent = Instant::now();
+    async fn attempt(&self, request: &Arc<Request>) -> Result<Option<Grant>, LockError> {
+        let (sent, number) = (Instant::now(), self.attempts.fetch_add(1, Relaxed));
         let owner = format!("{}.{number}", request.owner);
         let (entry, ours) = (entry::plain(&owner, request), owner + "|");
         let ask = |floor| {
@@ -139,11 +149,7 @@ impl Redlock {
 
 impl Backend for Redlock {
     fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
-        let mut attempts = 0;
-        Box::pin(self.crowds.poll(request, &self.backoff, move || {
-            attempts += 1;
-            self.attempt(request, attempts)
-        }))
+        Box::pin(self.crowds.poll(request, &self.backoff, || self.attempt(request)))
     }
 
     fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>> {
@@ -219,6 +225,29 @@ impl Backend for Redlock {
         let asks =
             self.members.iter().map(|member| PLAIN.revoke(member, key, owners).map(|done| done.map(Some)));
         Box::pin(vote(asks, None).map(Votes::carried))
+    }
+
+    fn supports_turns(&self) -> bool {
+        true
+    }
+
+    fn draw_tokens<'a>(&'a self, request: &'a Request, count: u64) -> Answer<'a, Vec<u64>> {
+        Box::pin(async move {
+            let (first, slot) = (&self.members[0], Some(self.members[0].keys().slot_of(&request.key)));
+            let draw = |lowest, count| {
+                vote(
+                    self.members
+                        .iter()
+                        .map(move |member| member.draw(&request.key, slot, lowest, count).map_ok(Some)),
+                    None,
+                )
+            };
+            let votes = draw(first.token_floor(), count).await;
+            let last = votes.yes.iter().map(|(_, last)| *last).max().unwrap_or_default();
+            votes.carried()?;
+            // As for a grant, a majority's counters must reach the highest.
+            draw(last, 1).await.carried().map(|()| first.drawn(last, count))
+        })
     }
 
     fn doubts(&self) -> Option<watch::Receiver<()>> {

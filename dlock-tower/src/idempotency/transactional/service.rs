@@ -158,7 +158,7 @@ impl<DB: Dialect> Settings<DB> {
         let (started, mut pauses) = (Instant::now(), Pauses::default());
         let (key, fingerprint) = (&admitted.key, admitted.fingerprint);
         loop {
-            let claim = self.records.claim(key.record, fingerprint, &key.text, route(&request.head));
+            let claim = self.records.claim(key.record, fingerprint, &key.text, route(request));
             let record = match claim.await.map_err(reject::lock_error)? {
                 SqlClaimed::New(unit) => {
                     request.head.extensions.insert(admitted.key);

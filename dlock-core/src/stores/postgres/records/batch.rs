@@ -4,7 +4,7 @@ use std::{sync::Arc, time::UNIX_EPOCH};
 
 use super::{
     super::{
-        call::{Base64, Call, Hex},
+        call::{Call, Hex},
         link::Link,
         server::Server,
     },
@@ -13,13 +13,14 @@ use super::{
 use crate::{
     LockError,
     backend::{
-        BARRED_FOR, ClaimRequest, Ending,
+        BARRED_FOR, ClaimRequest, Ending, LARGE_REPLY,
         batch::{Batches, Queued},
     },
 };
 
 /// A reply takes a place in its batch for each of these, so that no call keeps the link for long.
 const BYTES_PER_PLACE: usize = 2048;
+const BOUND_BYTES_PER_PLACE: usize = 16384;
 
 pub(super) struct Operation {
     pub(super) action: Action,
@@ -38,7 +39,13 @@ pub(super) enum Action {
 
 impl Action {
     pub(super) fn places(&self) -> usize {
-        1 + self.reply().map_or(0, |reply| reply.len() / BYTES_PER_PLACE)
+        let bytes_per_place = if self.is_large() { BOUND_BYTES_PER_PLACE } else { BYTES_PER_PLACE };
+        1 + self.reply().map_or(0, |reply| reply.len() / bytes_per_place)
+    }
+
+    /// A batch has only these, or none.
+    pub(super) fn is_large(&self) -> bool {
+        self.reply().is_some_and(|reply| reply.len() > LARGE_REPLY)
     }
 
     fn ending(&self) -> Option<&Ending> {
@@ -87,7 +94,7 @@ impl RecordBatches {
         let operations = || batch.iter().map(|queued| &queued.operation);
         let claims = || operations().map(|operation| &operation.claim);
         let origins = || claims().map(|claim| claim.origin.as_deref());
-        Call::fenced("dlock_records")
+        let call = Call::fenced("dlock_records")
             .value(self.server.key(""))
             .value(BARRED_FOR)
             .array(operations().map(Operation::action_word))
@@ -103,7 +110,9 @@ impl RecordBatches {
                 origins().map(|origin| Some(origin?.started.duration_since(UNIX_EPOCH).unwrap_or_default())),
             )
             .array(origins().map(|origin| Some(Hex(origin?.runner.to_string()))))
-            .array(operations().map(|operation| operation.action.reply().map(Base64)))
+            .array(operations().map(|operation| operation.action.reply().map(<[u8]>::len)));
+        let replies = Vec::from_iter(operations().filter_map(|operation| operation.action.reply())).concat();
+        if batch[0].operation.action.is_large() { call.bound_bytes(replies) } else { call.bytes(&replies) }
     }
 }
 

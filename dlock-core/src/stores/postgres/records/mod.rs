@@ -21,7 +21,7 @@ use crate::{
     LockError,
     backend::{
         Answer, ClaimRequest, Digest, Ending, Progress, Record, RecordId, RecordPage, RecordStore,
-        batch::{Batcher, Grouping, MAX_BATCH},
+        batch::{Batcher, Grouping},
     },
 };
 
@@ -58,7 +58,7 @@ impl PostgresRecords {
         let places = action.places();
         let batcher = match action {
             Action::Renew => &self.renewals,
-            _ if places > MAX_BATCH / 8 => &self.large,
+            _ if action.is_large() => &self.large,
             _ => &self.small,
         };
         batcher.submit(Operation { action, claim: claim.clone() }, places).await

@@ -13,11 +13,12 @@ $$;
 --
 -- A promoted standby may lack locks that are still trusted, and so may a server that restarted with
 -- `fsync` off, or that has forgotten a token which it gave. Each begins a new epoch, with a pause as long as
--- the longest lease in use.
+-- any holder may trust its lock: 10 s, or as much of a longer lease in use as server.rs lets a holder count on.
 CREATE FUNCTION dlock_open(client bigint, new_generation bigint, lease_ms bigint, known_epoch bigint, last_token bigint)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
   own_lease interval := lease_ms * interval '1 ms';
+  own_trust interval := greatest(least(own_lease, '30 s'), '10 s');
   server dlock_server;
   this_history text;
   is_intact boolean;
@@ -49,14 +50,14 @@ BEGIN
       -- Tables that were never used need no pause, unless they were used on the primary before this one.
       IF server.history IS NOT NULL OR this_history NOT LIKE '%/00000001' AND pg_last_xact_replay_timestamp() IS NOT NULL THEN
         -- A client that was long silent before the last commit that this server replayed is taken to have ended.
-        server.paused_until := greatest(server.paused_until, clock_timestamp() + greatest(own_lease, (
-          SELECT max(lease) FROM dlock_clients
+        server.paused_until := greatest(server.paused_until, clock_timestamp() + greatest(own_trust, (
+          SELECT max(least(lease, '30 s')) FROM dlock_clients
           WHERE present_until > coalesce(pg_last_xact_replay_timestamp() - interval '1 minute', '-infinity'))));
       END IF;
     END IF;
     IF server.epoch <> known_epoch THEN
       -- The standby may never have heard of this client.
-      server.paused_until := greatest(server.paused_until, to_timestamp(server.epoch / 1e6) + own_lease);
+      server.paused_until := greatest(server.paused_until, to_timestamp(server.epoch / 1e6) + own_trust);
     END IF;
     -- A standby's sequence lags too, but tokens are drawn more slowly than the clock counts microseconds.
     IF nextval('dlock_tokens') <= greatest(server.epoch, last_token) THEN

@@ -130,6 +130,10 @@ BEGIN
   END IF;
 END $$;
 
+-- Tokens for the holders of a turn. Locking the client's row was a write, so they reach the disk.
+CREATE FUNCTION dlock_draw(me dlock_clients, count integer) RETURNS SETOF bigint LANGUAGE sql
+  AS $$ SELECT dlock_commit_durably(); SELECT nextval('dlock_tokens') FROM generate_series(1, count) $$;
+
 -- Answers the owners that still hold. No renewal shortens a lease.
 CREATE FUNCTION dlock_renew(me dlock_clients, keys text[], owners uuid[], leases_ms bigint[])
 RETURNS SETOF uuid LANGUAGE plpgsql

@@ -36,18 +36,20 @@ RETURNS text LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Does a batch of the calls of RecordStore, and gives a row for each. The ids must be in order, so that
--- batches cannot deadlock. An outcome is the progress of the record in the way, or else:
+-- batches cannot deadlock. The replies are end to end.
+-- An outcome is the progress of the record in the way, or else:
 --   yes, no   whether it was done
 --   paused    nothing new is claimed while records are written back
 --   large     its reply is to be read apart: rows stay locked until the answer has been sent, which a
 --             client that has frozen would hold up
 CREATE FUNCTION dlock_records(me dlock_clients, hex_prefix text, barred_ms bigint, actions text[], endings text[],
   ids text[], fingerprints text[], owners uuid[], leases_ms bigint[], retentions_ms bigint[],
-  keys text[], routes text[], starts_ms bigint[], runners text[], replies text[])
+  keys text[], routes text[], starts_ms bigint[], runners text[], reply_lengths integer[], replies bytea)
 RETURNS SETOF dlock_record LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
   is_paused boolean := (SELECT dlock_pause IS NOT NULL FROM dlock_pause());
+  reply_start integer := 1;
   bytes_left bigint := 65536;
   moment timestamptz;
   action text;
@@ -63,7 +65,8 @@ BEGIN
     asked := (decode(hex_prefix, 'hex'), decode(ids[index], 'hex'), decode(fingerprints[index], 'hex'), owners[index],
       CASE WHEN endings[index] IS NULL THEN moment + leases_ms[index] * interval '1 ms' END, moment,
       decode(keys[index], 'hex'), decode(routes[index], 'hex'), timestamptz 'epoch' + starts_ms[index] * interval '1 ms',
-      decode(runners[index], 'hex'), decode(replies[index], 'base64'));
+      decode(runners[index], 'hex'), substr(replies, reply_start, reply_lengths[index]));
+    reply_start := reply_start + coalesce(reply_lengths[index], 0);
     asked.expires := coalesce(asked.running_until, moment) + retentions_ms[index] * interval '1 ms';
 
     -- Locks the key's row. A key that has none gets the one that is asked for, which may be taken back below.

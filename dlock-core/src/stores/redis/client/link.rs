@@ -1,6 +1,7 @@
 //! One connection, which is given up as soon as it breaks or falls silent.
 
 use std::{
+    pin::{Pin, pin},
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -102,23 +103,22 @@ impl Link {
     }
 
     pub(crate) async fn ask(&self, command: &Cmd) -> Result<Value, LockError> {
-        match self.watch(self.connection.clone().send_packed_command(command)).await? {
+        let mut connection = self.connection.clone();
+        match self.watch(pin!(connection.send_packed_command(command))).await? {
             Value::ServerError(error) => Err(self.refused(&error)),
             value => Ok(value),
         }
     }
 
-    /// The server's own errors come back as values. The reply to `preface` is dropped.
-    pub(super) async fn send(&self, preface: Option<&str>, command: Cmd) -> Result<Value, LockError> {
-        if let Some(preface) = preface {
-            let replies = Box::pin(self.send_all(redis::pipe().cmd(preface).add_command(command))).await;
-            return Ok(replies?.pop().unwrap_or_default());
-        }
-        self.watch(self.connection.clone().send_packed_command(&command)).await
+    /// The server's own errors come back as values.
+    pub(super) async fn send(&self, command: Cmd) -> Result<Value, LockError> {
+        let mut connection = self.connection.clone();
+        self.watch(pin!(connection.send_packed_command(&command))).await
     }
 
-    pub(super) async fn send_all(&self, commands: &Pipeline) -> Result<Vec<Value>, LockError> {
-        self.watch(self.connection.clone().send_packed_commands(commands, 0, commands.len())).await
+    pub(crate) async fn send_all(&self, commands: &Pipeline) -> Result<Vec<Value>, LockError> {
+        let mut connection = self.connection.clone();
+        self.watch(pin!(connection.send_packed_commands(commands, 0, commands.len()))).await
     }
 
     pub(super) fn refused(&self, error: &ServerError) -> LockError {
@@ -128,7 +128,8 @@ impl Link {
         refusal(error)
     }
 
-    async fn watch<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> Result<T, LockError> {
+    /// `reply` is large, and would be copied at each level if it were passed whole.
+    async fn watch<T>(&self, reply: Pin<&mut impl Future<Output = RedisResult<T>>>) -> Result<T, LockError> {
         let _waiting = self.callers.clone();
         let reason = match self.liveness.closed.run_until_cancelled(reply).await {
             Some(Ok(reply)) => {

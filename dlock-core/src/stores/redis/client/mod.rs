@@ -3,6 +3,7 @@
 //! A [`Client`] routes each command to a [`Node`], which keeps a [`Session`] with whichever
 //! server is its primary. Nothing here resends after a failure: that is core's decision.
 
+mod acknowledgement;
 mod activity;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -57,6 +58,20 @@ const MAX_REDIRECTS: usize = 6;
 /// Rounded up, so that the store never keeps a lock for less than its holder counts on.
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_micros().div_ceil(1000) as u64
+}
+
+/// What is sent together with a command.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Framing {
+    /// A command that goes just before it, and whose reply is dropped.
+    pub(crate) preface: Option<&'static str>,
+    /// Whether the wait for the replicas follows it, which saves a round trip and stalls the connection meanwhile.
+    /// The command must write.
+    pub(crate) is_acknowledged: bool,
+}
+
+impl Framing {
+    pub(crate) const ACKNOWLEDGED: Self = Self { preface: None, is_acknowledged: true };
 }
 
 #[derive(Clone)]
@@ -155,6 +170,11 @@ impl Client {
         self.primaries().iter().all(|node| node.session().is_ok())
     }
 
+    /// Whether a grant needs no confirming, whichever primary has made it.
+    pub(super) fn every_word_counts(&self) -> bool {
+        self.primaries().iter().all(|node| node.session().is_ok_and(|session| session.counts(false)))
+    }
+
     #[cfg_attr(not(feature = "cluster"), allow(unused_variables))]
     pub(super) fn session<K: AsRef<[u8]>>(&self, key: impl FnOnce() -> K) -> Result<Arc<Session>, LockError> {
         match &self.route {
@@ -166,7 +186,10 @@ impl Client {
 
     /// Fails while the server of this lock is unreachable, or may have lost locks that are still held.
     pub(crate) fn may_grant(&self, name: &str) -> Result<(), LockError> {
-        self.session(|| self.keys().lock(name))?.may_grant()
+        match &self.route {
+            Route::One(node) if node.trust.is_granting() => Ok(()),
+            _ => self.session(|| self.keys().lock(name))?.may_grant(),
+        }
     }
 
     /// The lowest token that can follow those seen, even if a server has lost its counter and its clock is behind.
@@ -176,21 +199,23 @@ impl Client {
 
     /// For a yes that counts, and was asked for at `sent`.
     pub(crate) fn grant(&self, request: &Request, token: u64, sent: Instant) -> Grant {
-        self.config.last_token.fetch_max(token, Relaxed);
+        self.saw_token(token);
         Grant { token, sent, lease: request.lease.min(self.config.trusted_lease()) }
     }
 
-    /// Reads the reply to a renewal, and gives the lease that it may count on.
-    pub(crate) async fn renewal(
-        &self,
-        reply: &Reply,
-        request: &Request,
-        lease: Duration,
-    ) -> Result<Option<Duration>, LockError> {
+    pub(crate) fn saw_token(&self, token: u64) {
+        // A read first, since threads that all write to it slow each other down.
+        if self.config.last_token.load(Relaxed) < token {
+            self.config.last_token.fetch_max(token, Relaxed);
+        }
+    }
+
+    /// How much of a renewal for `lease` may be counted on.
+    pub(crate) fn renewed(&self, request: &Request, lease: Duration) -> Duration {
         // Any other length is for a lock that is kept past its guard, which nobody trusts.
         let counted = if lease == request.lease { lease.min(self.config.trusted_lease()) } else { lease };
         self.config.stay_awake(counted);
-        Ok(reply.replicated_yes().await?.then_some(counted))
+        counted
     }
 
     pub(crate) async fn health(&self) -> Result<(), LockError> {
@@ -200,7 +225,7 @@ impl Client {
             let probe = self.keys().helper(node.locator.any_slot(), "probe", "");
             let write = redis::cmd("SET").arg(probe).arg("").arg("PX").arg(1).take();
             let link = session.link_for(self.lane, &self.config).await?;
-            if let Value::ServerError(error) = link.send(None, write).await?
+            if let Value::ServerError(error) = link.send(write).await?
                 && !matches!(error.code(), "MOVED" | "ASK")
             {
                 return Err(session.link.refused(&error));
@@ -213,14 +238,13 @@ impl Client {
 
     /// Sends one command to the server of `key`.
     pub(crate) async fn ask(&self, key: &[u8], command: &Cmd) -> Result<Reply, LockError> {
-        self.exchange(None, key, |_, _| command.clone()).await
+        self.exchange(Framing::default(), key, |_, _| command.clone()).await
     }
 
     /// Runs a script. `arguments` adds the count of keys and all after it, anew for each sending.
-    /// `preface` is a command that goes just before it, and whose reply is dropped.
     pub(super) async fn eval(
         &self,
-        preface: Option<&str>,
+        framing: Framing,
         script: &Script,
         key: &[u8],
         mut arguments: impl FnMut(&Session, &mut Cmd),
@@ -232,7 +256,7 @@ impl Client {
             arguments(session, &mut command);
             if spares_keys { script.sparing(with_source, self.keys(), &command) } else { command }
         };
-        self.exchange(preface, key, build).await
+        self.exchange(framing, key, build).await
     }
 
     /// [`eval`](Self::eval) with arguments that do not change.
@@ -240,13 +264,13 @@ impl Client {
         let append = |_: &Session, command: &mut Cmd| {
             script::arguments(&rest).for_each(|bytes| _ = command.arg(bytes))
         };
-        self.eval(None, script, key, append).await
+        self.eval(Framing::default(), script, key, append).await
     }
 
     /// Sends again only where the server says that it did not run the command.
     async fn exchange(
         &self,
-        mut preface: Option<&str>,
+        mut framing: Framing,
         key: &[u8],
         mut build: impl FnMut(&Session, bool) -> Cmd,
     ) -> Result<Reply, LockError> {
@@ -262,15 +286,20 @@ impl Client {
             let link = session.link_for(self.lane, &self.config).await?;
             let command = build(&session, lacks_script);
             let sent = Instant::now();
-            let error = match link.send(preface, command).await? {
-                Value::ServerError(error) => error,
-                value => return Ok(Reply { value, sent, session }),
+            let (value, is_acknowledged) = if framing.preface.is_none() && !framing.is_acknowledged {
+                (link.send(command).await?, false)
+            } else {
+                Box::pin(session.send_framed(&self.config, &link, framing, command)).await?
+            };
+            let Value::ServerError(error) = value else {
+                let counts = session.counts(is_acknowledged);
+                return Ok(Reply { value, sent, session, counts });
             };
             if error.code() == "NOSCRIPT" {
                 lacks_script = true;
             } else {
-                preface = (error.code() == "ASK").then_some("ASKING");
-                session = self.redirect(&session, &error).await?;
+                framing.preface = (error.code() == "ASK").then_some("ASKING");
+                session = Box::pin(self.redirect(&session, &error)).await?;
             }
         }
         Err(LockError::unavailable("the cluster's nodes keep redirecting"))

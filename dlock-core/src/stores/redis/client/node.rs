@@ -1,6 +1,9 @@
 //! Keeps a session with one primary, through whatever happens to it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
 use futures_util::future::ready;
 use tokio::{
@@ -83,7 +86,6 @@ type State = Option<Result<Arc<Session>, LockError>>;
 pub(crate) struct Node {
     state: watch::Receiver<State>,
     pub(super) locator: Arc<dyn Locator>,
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     pub(super) trust: Arc<Trust>,
     _keeper: AbortOnDropHandle<()>,
 }
@@ -137,6 +139,7 @@ impl Keeper {
         let mut pauses = Pauses::default();
         loop {
             let Err(error) = self.serve().await;
+            self.trust.has_session.store(false, SeqCst);
             if let Some(Ok(session)) = self.publisher.send_replace(Some(Err(error.clone()))) {
                 tracing::warn!(%error, "connection to Redis lost");
                 session.link.close();
@@ -155,6 +158,7 @@ impl Keeper {
         replicas::try_waiting(&config, &link, &self.trust).await?;
         let (session, requests) = Session::new(link, place.address.clone(), run_id, self.trust.clone());
         self.publisher.send_replace(Some(Ok(session.clone())));
+        self.trust.has_session.store(true, SeqCst);
         // Again, for Redlock, whose other members may have answered a write-back without this one.
         if std::mem::take(&mut self.has_signalled_loss) {
             config.data_losses.send_replace(());

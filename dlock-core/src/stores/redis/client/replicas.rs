@@ -10,11 +10,10 @@ use tokio::{sync::mpsc, time::Instant};
 
 use super::{
     Client, Config, Reply, Script, Session,
+    acknowledgement::Question,
     link::Link,
-    millis,
     node::{Locator, Primary},
-    read,
-    server::{Server, field},
+    server::Server,
     session::{Acknowledgement, Trust},
     succession,
 };
@@ -47,6 +46,16 @@ impl Replicas {
 
     pub(super) fn matter(&self) -> bool {
         self.needed > 0 || self.promotable > 0
+    }
+
+    /// `None` unless one prompt answer could settle it, with no replica to give up and nobody else to ask.
+    pub(super) fn quick_question(&self) -> Option<Question> {
+        let is_well = self.needed > 0 && self.are_all(self.needed) && self.short_since.is_none();
+        is_well.then_some(Question { wanted: self.needed, is_tallied: self.is_tallied })
+    }
+
+    pub(super) fn are_all(&self, acknowledged: usize) -> bool {
+        acknowledged >= self.needed.max(self.promotable)
     }
 
     pub(super) fn outage(&self) -> Option<LockError> {
@@ -139,7 +148,7 @@ impl Rounds<'_> {
         let (replicas, began) = (&self.session.trust.replicas, Instant::now());
         let acknowledged = loop {
             let needed = replicas.lock().needed;
-            let acknowledged = self.wait_for(needed, self.longest_wait()).await?;
+            let acknowledged = self.wait_for(needed, self.config.longest_wait()).await?;
             if acknowledged >= needed {
                 break acknowledged;
             }
@@ -186,17 +195,13 @@ impl Rounds<'_> {
             };
             if lively <= needed {
                 self.link = None;
-            } else if let Ok(acknowledged) = self.wait_for(lively, self.longest_wait() / 2).await
+            } else if let Ok(acknowledged) = self.wait_for(lively, self.config.longest_wait() / 2).await
                 && acknowledged > needed
             {
                 let mut replicas = replicas.lock();
                 replicas.needed = replicas.needed.max(acknowledged);
             }
         }
-    }
-
-    fn longest_wait(&self) -> Duration {
-        (self.config.patience() / 2).min(self.config.lease / 8)
     }
 
     async fn wait_for(&mut self, wanted: usize, longest: Duration) -> Result<usize, LockError> {
@@ -210,20 +215,14 @@ impl Rounds<'_> {
         };
         let link = self.link.insert(link);
         let mut commands = redis::pipe();
-        if is_tallied {
-            commands.cmd("INFO").arg("replication");
-        }
-        if wanted > 0 {
+        let question = Question { wanted, is_tallied };
+        question.ask(self.config, &mut commands, longest, |commands| {
             if self.config.keys.is_clustered() {
                 commands.cmd("ASKING");
             }
             let marker = self.config.keys.helper(self.locator.any_slot(), "replicated", "");
             commands.add_command(MARK.start(true)).arg(1).arg(marker);
-            commands.cmd("WAIT").arg(wanted).arg(millis(longest));
-        }
-        if is_tallied {
-            commands.add_command(succession::tally(self.config, wanted));
-        }
+        });
         let replies = link.send_all(&commands).await?;
         // Not every cluster has `ASKING`, which only helps while the marker's slot moves.
         for reply in replies.iter().skip(self.config.keys.is_clustered().into()) {
@@ -231,35 +230,26 @@ impl Rounds<'_> {
                 return Err(self.session.link.refused(error));
             }
         }
-        match replies.as_slice() {
-            [info, _, acknowledged, tallied] if is_tallied => {
-                let (info, acknowledged) = (read::<String>(info)?, read::<usize>(acknowledged)?);
-                let written = field(&info, "master_repl_offset").and_then(|offset| offset.parse().ok());
-                // A replica may leave between the wait and the tally.
-                let is_in_tally = read::<u64>(tallied)? >= written.unwrap_or(u64::MAX);
-                Ok(if is_in_tally { acknowledged } else { acknowledged.min(wanted - 1) })
-            }
-            [.., acknowledged] if !is_tallied => read(acknowledged),
-            _ => Ok(0),
-        }
+        question.read(&replies)
     }
 }
 
 impl Client {
     /// Nobody waits for a release to be replicated. But under Sentinel an old primary still takes releases
     /// that its successor never gets, and no pause may follow in which those locks would run out.
+    /// `again` releases, and waits for the replicas.
     pub(crate) fn repeat_release_if_lost<F>(
         &self,
         released: Reply,
         again: impl Fn() -> F + Send + Sync + 'static,
     ) where
-        F: Future<Output = Result<Reply, LockError>> + Send,
+        F: Future<Output = Result<(), LockError>> + Send,
     {
-        if released.session.trust.replicas.lock().is_tallied {
+        if released.session.is_tallied() {
             let lease = self.config.lease;
             self.config.runtime.spawn(async move {
                 if released.session.replicated().await.is_err() {
-                    _ = retry("release", lease, || async { again().await?.session.replicated().await }).await;
+                    _ = retry("release", lease, again).await;
                 }
             });
         }

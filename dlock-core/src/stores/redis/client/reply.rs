@@ -12,6 +12,8 @@ pub(crate) struct Reply {
     pub(crate) value: Value,
     pub(crate) sent: Instant,
     pub(crate) session: Arc<Session>,
+    /// Whether a grant in it needed no more confirming when it came.
+    pub(crate) counts: bool,
 }
 
 impl Reply {
@@ -19,25 +21,29 @@ impl Reply {
         read(&self.value)
     }
 
-    /// The replies to a batch's `count` operations. A script answers with a list, unless it ran only one.
-    pub(crate) fn split(self, count: usize) -> Vec<Self> {
-        if count == 1 {
-            return vec![self];
-        }
-        let Self { value, sent, session } = self;
-        let values = value.into_sequence().unwrap_or_default().into_iter().chain(repeat(Value::Nil));
-        values.take(count).map(|value| Self { value, sent, session: session.clone() }).collect()
+    /// The values for a batch's `count` operations. A script answers with a list, unless it ran only one.
+    pub(crate) fn take_values(&mut self, count: usize) -> impl Iterator<Item = Value> + use<> {
+        let value = std::mem::take(&mut self.value);
+        let values = if count == 1 { vec![value] } else { value.into_sequence().unwrap_or_default() };
+        values.into_iter().chain(repeat(Value::Nil)).take(count)
+    }
+
+    pub(crate) fn split(mut self, count: usize) -> Vec<Self> {
+        self.take_values(count).map(|value| Self { value, session: self.session.clone(), ..self }).collect()
     }
 
     /// Reads a yes or no. A yes counts once the replicas have it.
     pub(crate) async fn replicated_yes(&self) -> Result<bool, LockError> {
-        if self.read()? { self.session.replicated().await.map(|()| true) } else { Ok(false) }
+        if self.read()? { self.replicated().await.map(|()| true) } else { Ok(false) }
     }
 
     /// Resolves once the lock that this reply gave may be used.
     pub(crate) async fn confirm_grant(&self) -> Result<(), LockError> {
-        self.session.may_grant()?;
-        self.session.replicated().await
+        if self.counts { Ok(()) } else { self.session.confirm_grants().await }
+    }
+
+    pub(crate) async fn replicated(&self) -> Result<(), LockError> {
+        if self.counts { Ok(()) } else { self.session.replicated().await }
     }
 }
 

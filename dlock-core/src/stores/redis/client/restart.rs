@@ -155,7 +155,7 @@ impl Past {
     pub(super) async fn has_news(&mut self, config: &Config, link: &Link) -> Result<bool, LockError> {
         let Self::Known(known) = self else { return Ok(false) };
         let beacon = config.keys.helper(known.place.home_slot, "server", "");
-        let longest = link.send(None, redis::cmd("HGET").arg(beacon).arg("longest").take()).await?;
+        let longest = link.send(redis::cmd("HGET").arg(beacon).arg("longest").take()).await?;
         known.heard = Instant::now();
         Ok(read::<u64>(&longest).ok() != known.beacon.map(|beacon| beacon.longest))
     }
@@ -180,7 +180,7 @@ impl Meeting<'_> {
             command.arg(&[age, owed, config.trusted_lease()].map(millis));
             command.arg(config.spares_keys());
             command.arg(succession::is_tallied(config, place, server)).arg(succession);
-            link.send(None, command)
+            link.send(command)
         };
         let reply = match send(false).await? {
             Value::ServerError(error) if error.code() == "NOSCRIPT" => send(true).await?,

@@ -1,7 +1,10 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     time::Duration,
 };
@@ -32,8 +35,11 @@ pub(crate) struct Session {
 
 /// What a node's sessions may count on. It outlives each of them.
 pub(super) struct Trust {
-    /// `None` once it is known to be past, which spares each grant a look at the clock.
-    pub(super) quiet_until: Mutex<Option<Instant>>,
+    /// `None` once it is known to be past.
+    quiet_until: Mutex<Option<Instant>>,
+    /// These two spare each grant a mutex that all threads would contend for.
+    may_be_paused: AtomicBool,
+    pub(super) has_session: AtomicBool,
     pub(super) replicas: Mutex<Replicas>,
     pub(super) last_met: Mutex<Option<Known>>,
     /// Whether the server has gone unchecked.
@@ -42,18 +48,31 @@ pub(super) struct Trust {
 
 impl Trust {
     pub(super) fn new(config: &Config) -> Arc<Self> {
-        let (quiet_until, last_met, is_dozing) = Default::default();
-        Arc::new(Self { quiet_until, replicas: Replicas::new(config).into(), last_met, is_dozing })
+        let (quiet_until, may_be_paused, has_session, last_met, is_dozing) = Default::default();
+        Arc::new(Self {
+            quiet_until,
+            may_be_paused,
+            has_session,
+            replicas: Replicas::new(config).into(),
+            last_met,
+            is_dozing,
+        })
     }
 
     /// How long it is until grants may resume.
     pub(super) fn pause(&self) -> Duration {
-        self.quiet_until.lock().map_or(Duration::ZERO, |until| until - Instant::now())
+        let until = self.may_be_paused.load(SeqCst).then(|| *self.quiet_until.lock()).flatten();
+        until.map_or(Duration::ZERO, |until| until - Instant::now())
+    }
+
+    pub(super) fn is_granting(&self) -> bool {
+        self.has_session.load(SeqCst) && !self.may_be_paused.load(SeqCst)
     }
 
     pub(super) fn pause_for_at_least(&self, pause: Duration) {
         let (now, mut quiet_until) = (Instant::now(), self.quiet_until.lock());
         *quiet_until = Some(now + pause).max(*quiet_until).filter(|until| *until > now);
+        self.may_be_paused.store(quiet_until.is_some(), SeqCst);
     }
 }
 
@@ -95,9 +114,24 @@ impl Session {
         }
     }
 
-    /// Whether this server's word alone is enough for a grant.
-    pub(crate) fn is_sole_authority(&self) -> bool {
-        !self.link.is_closed() && !self.trust.replicas.lock().matter() && self.may_grant().is_ok()
+    /// Whether a grant that this server has made needs no more confirming.
+    pub(crate) fn counts(&self, is_acknowledged: bool) -> bool {
+        // The link comes last, since the rest may be about the next server by now.
+        (is_acknowledged || !self.has_replicas()) && self.trust.pause().is_zero() && !self.link.is_closed()
+    }
+
+    pub(crate) fn has_replicas(&self) -> bool {
+        self.trust.replicas.lock().matter()
+    }
+
+    pub(crate) fn is_tallied(&self) -> bool {
+        self.trust.replicas.lock().is_tallied
+    }
+
+    /// Resolves once the locks that this session has heard granted may be used.
+    pub(crate) async fn confirm_grants(&self) -> Result<(), LockError> {
+        self.may_grant()?;
+        self.replicated().await
     }
 
     /// Resolves once all that this session has heard answered would survive a failover.

@@ -106,7 +106,7 @@ impl Session {
     }
 
     /// What is known of the session's server holds for another link only if it leads to the same process.
-    pub(super) async fn open_another(&self, config: &Config, patience: Duration) -> Result<Link, LockError> {
+    pub(crate) async fn open_another(&self, config: &Config, patience: Duration) -> Result<Link, LockError> {
         let open = async {
             let link = config.dialer.patient_link(config, self.address.as_ref(), patience).await?;
             match &self.run_id {

@@ -5,7 +5,7 @@
 //! under Sentinel, its tally says how far they have counted, and it is sealed so that no more do.
 
 use redis::{Cmd, cmd};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{
     Config, Script, millis,
@@ -14,6 +14,7 @@ use super::{
     restart::Known,
     server::{Server, field},
 };
+use crate::backend::Pauses;
 
 static TALLY: Script = Script::new(include_str!("tally.lua"));
 
@@ -31,20 +32,28 @@ pub(super) fn tally(config: &Config, needed: usize) -> Cmd {
 /// `new` must have been promoted from the stream of `old`.
 pub(super) async fn lacks_nothing(config: &Config, old: &Known, new: &Server, place: &Primary) -> bool {
     let is_elsewhere = old.place.address != place.address && !old.server.is_anonymous();
-    is_elsewhere && timeout(config.patience() / 2, ask(config, old, new)).await == Ok(Some(true))
+    is_elsewhere && timeout(config.timeout / 2, ask(config, old, new)).await == Ok(Some(true))
 }
 
 async fn ask(config: &Config, old: &Known, new: &Server) -> Option<bool> {
     let (stream, first_lacking) = (old.server.stream.as_deref()?, new.promoted_at?);
     let link = config.dialer.link(config, old.place.address.as_ref()).await.ok()?;
-    let info: String = read(&link.ask(&cmd("INFO")).await.ok()?).ok()?;
+    let mut pauses = Pauses::default();
+    let info = loop {
+        let info: String = read(&link.ask(&cmd("INFO")).await.ok()?).ok()?;
+        // The other nodes of a cluster may hear of the promotion before the old primary does.
+        if !config.keys.is_clustered() || field(&info, "role") != Some("master") {
+            break info;
+        }
+        sleep(pauses.draw()).await;
+    };
     let offset = |name| field(&info, name)?.parse::<u64>().ok();
     let is_in = |name| field(&info, name) == Some(stream);
     // After a restart, or a full synchronisation, it has forgotten.
     match field(&info, "role").filter(|_| field(&info, "run_id") == Some(old.server.run_id.as_str()))? {
         "slave" if is_in("master_replid") => Some(offset("master_repl_offset")? < first_lacking),
         "slave" if is_in("master_replid2") => Some(offset("second_repl_offset")? <= first_lacking),
-        "master" if is_in("master_replid") && !config.keys.is_clustered() => {
+        "master" if is_in("master_replid") => {
             let mut seal = TALLY.start(true);
             seal.arg(1).arg(config.keys.helper(None, "server", ""));
             seal.arg(("seal", stream, first_lacking, millis(old.longest_lease)));

@@ -11,7 +11,7 @@ return function(stored, lowest)
   local last = first
 
   local function draw()
-    last = math.max(last + 1, clock.micros())
+    last = last > first and last + 1 or math.max(last + 1, clock.micros())
     return last
   end
 

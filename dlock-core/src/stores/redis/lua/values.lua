@@ -1,10 +1,10 @@
 -- The text of a held lock: `entry|since`, with `!` at the end once revoked. entry.rs defines an entry.
 -- Gives: the functions below. A value is false for a lock that is free.
-local values = {}
+local values, find = {}, string.find
 
 -- `start` is an entry, or as much of one as names its owner.
 function values.starts(value, start)
-  return value and string.find(value, start, 1, true) == 1
+  return value and find(value, start, 1, true) == 1
 end
 
 function values.is_revoked(value)

@@ -33,8 +33,10 @@ end
 function operations.acquire(format, value, entry, lease, lowest_token)
   if values.starts(value, entry) then
     extend(format, value, lease)
-  elseif not value or is_earlier_attempt(value, entry) then
-    create(format, entry, lease, value and values.is_revoked(value) and '!' or '')
+  elseif not value then
+    create(format, entry, lease, '')
+  elseif is_earlier_attempt(value, entry) then
+    create(format, entry, math.max(lease, format.left()), values.is_revoked(value) and '!' or '')
   else
     return 0
   end

@@ -4,6 +4,7 @@ mod recipe;
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::TryFutureExt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -28,6 +29,14 @@ pub(crate) trait Tokens: Send + Sync + 'static {
 
     /// The token for the lock that `granted` has just given.
     fn token(&self, client: &Client, granted: &Reply) -> impl Future<Output = Result<u64, LockError>> + Send;
+
+    /// Draws `count` more tokens for this name, and gives the last once it would survive a failover.
+    fn draw(
+        &self,
+        client: &Client,
+        name: &str,
+        count: u64,
+    ) -> impl Future<Output = Result<u64, LockError>> + Send;
 }
 
 pub(super) struct ScriptTokens;
@@ -37,6 +46,10 @@ impl Tokens for ScriptTokens {
 
     async fn token(&self, _: &Client, granted: &Reply) -> Result<u64, LockError> {
         granted.read()
+    }
+
+    async fn draw(&self, client: &Client, name: &str, count: u64) -> Result<u64, LockError> {
+        client.draw(name, Some(client.keys().slot_of(name)), client.token_floor(), count).await
     }
 }
 
@@ -89,7 +102,10 @@ impl<T: Tokens> Backend for Polling<T> {
             async move { recipe.release(&client, &request, &request.owner.to_string()).await }
         };
         Box::pin(async move {
-            repeater.repeat_release_if_lost(release().await?, release);
+            let released = release().await?;
+            repeater.repeat_release_if_lost(released, move || {
+                release().and_then(async |reply| reply.replicated().await)
+            });
             Ok(())
         })
     }
@@ -121,6 +137,16 @@ impl<T: Tokens> Backend for Polling<T> {
 
     fn revoke<'a>(&'a self, key: &'a str, owners: &'a [Option<Owner>]) -> Answer<'a, ()> {
         Box::pin(self.recipe.revoke(&self.client, key, owners))
+    }
+
+    fn supports_turns(&self) -> bool {
+        true
+    }
+
+    fn draw_tokens<'a>(&'a self, request: &'a Request, count: u64) -> Answer<'a, Vec<u64>> {
+        Box::pin(async move {
+            Ok(self.client.drawn(self.tokens.draw(&self.client, &request.key, count).await?, count))
+        })
     }
 
     fn doubts(&self) -> Option<watch::Receiver<()>> {

@@ -105,7 +105,7 @@ impl Recipe {
         lease: Duration,
     ) -> Result<Option<Duration>, LockError> {
         let reply = self.run(client, &request.key, "renew", None, (ours, millis(lease))).await?;
-        client.renewal(&reply, request, lease).await
+        Ok(reply.replicated_yes().await?.then(|| client.renewed(request, lease)))
     }
 
     pub(crate) async fn release(

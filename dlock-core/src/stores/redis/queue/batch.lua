@@ -17,9 +17,9 @@ local count = #letters
 if count == 0 then return {} end
 local values = require('values')
 
--- Only renewals and releases need their values.
+-- Only renewals and releases need their values, and a single operation gets its own at no cost.
 local first_other = string.find(letters, '[^nr]') or count + 1
-local stored = call('MGET', unpack(KEYS, 1, first_other + 2))
+local stored = call('MGET', unpack(KEYS, 1, math.max(first_other + 2, 4)))
 local refusal = (stored[2] or ARGV[5] == '1') and require('epoch')(stored[2], ARGV[4], ARGV[5])
 if refusal then return refusal end
 
@@ -65,7 +65,7 @@ local function entry_and_length(argument)
   return entry, length
 end
 
-local replies, freed = {}, {}
+local replies, freed, starts = {}, {}, values.starts
 for index = 1, first_other - 1 do
   local key, entry, value = KEYS[3 + index], ARGV[5 + index], stored[3 + index]
   replies[index] = 1
@@ -76,7 +76,7 @@ for index = 1, first_other - 1 do
     elseif values.is_to_extend(call('PTTL', key), length) then
       call('PEXPIRE', key, length)
     end
-  elseif not has_line[index] and values.starts(value, entry) then
+  elseif not has_line[index] and starts(value, entry) then
     freed[#freed + 1] = key
   else
     replies[index] = in_full('release', index, entry)

@@ -4,7 +4,7 @@ local values = require('values')
 
 local LIST_TTL = '3000'
 
--- An inbox is a list for a pooled connection, which cannot subscribe, and else a channel.
+-- An inbox is a list or a channel, as its name says.
 -- A refusal must not fail the script: the message only saves its reader a check.
 return function(helper_key, entry, message)
   local _, inbox = values.shape_inbox_lease(entry)

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     super::{
-        client::{Dialer, Session, read},
+        client::{Client, Dialer, Session, read},
         entry,
     },
     batch::Action,
@@ -25,28 +25,36 @@ use crate::{
 /// How long a user that may not subscribe waits before it asks again.
 const DENIED_PAUSE: Duration = Duration::from_secs(10);
 
+/// How the name of an inbox starts if it is a list, and not a channel.
+pub(super) const LIST: &str = "list";
+
+/// How many more messages are taken from a list together with the one that was waited for.
+const MORE_MESSAGES: usize = 512;
+
+/// A pooled connection cannot subscribe. And the wait for the replicas can stand ready behind the wait for a
+/// list, which spares each hand-over a round trip. On a cluster a list would be in the wrong slot.
+pub(super) fn is_best_a_list(client: &Client) -> bool {
+    let has_replicas = || client.session(|| "").is_ok_and(|session| session.has_replicas());
+    matches!(client.config().dialer, Dialer::Pool(_)) || !client.keys().is_clustered() && has_replicas()
+}
+
 pub(super) async fn listen(lines: Arc<Lines>, inbox: String) {
     let name = lines.client.keys().helper(None, "inbox:", &inbox);
     let mut pauses = Pauses::default();
     loop {
-        let Err(error) = listen_once(&lines, &name).await;
+        let Err(error) = listen_once(&lines, &name, inbox.starts_with(LIST)).await;
         lines.set_listening(false);
         tracing::debug!(%error, "not listening for hand-overs");
         sleep(if error.is_outage() { pauses.draw() } else { DENIED_PAUSE }).await;
     }
 }
 
-async fn listen_once(lines: &Lines, name: &[u8]) -> Result<Infallible, LockError> {
+async fn listen_once(lines: &Lines, name: &[u8], is_list: bool) -> Result<Infallible, LockError> {
     // A cluster passes each message on to all its nodes.
     let node = lines.client.primaries().choose(&mut rand::rng()).cloned();
     let session = node.ok_or_else(LockError::no_answer)?.session()?;
     let inbox = Inbox { lines, session: &session, name };
-    let listen = async {
-        match lines.client.config().dialer {
-            Dialer::Pool(_) => inbox.pop().await,
-            Dialer::Direct(_) => inbox.subscribe().await,
-        }
-    };
+    let listen = async { if is_list { inbox.pop().await } else { inbox.subscribe().await } };
     tokio::select! {
         failure = listen => failure,
         () = session.link.closed() => Err(LockError::unavailable("the session has ended")),
@@ -71,7 +79,7 @@ impl Inbox<'_> {
             }
         };
         tokio::select! {
-            () = messages.map(|message| self.deliver(message.get_payload_bytes())).collect::<()>() => {}
+            () = messages.map(|message| self.deliver(message.get_payload_bytes(), false)).collect::<()>() => {}
             () = stays_alive => {}
         }
         // The server may have gone, and holders should learn that now and not at their next renewal.
@@ -81,19 +89,25 @@ impl Inbox<'_> {
 
     async fn pop(&self) -> Result<Infallible, LockError> {
         let config = self.lines.client.config();
-        let link = config.dialer.link(config, None).await?;
+        let link = self.session.open_another(config, config.patience() * 3 / 2).await?;
+        let mut pop = redis::pipe();
         // Short enough that an empty answer, which the server times in tenths of a second, is not taken for silence.
-        let pop = redis::cmd("BLPOP").arg(self.name).arg(config.patience().as_secs_f64() / 4.0).take();
+        pop.cmd("BLPOP").arg(self.name).arg(config.patience().as_secs_f64() / 2.0);
+        pop.cmd("LPOP").arg(self.name).arg(MORE_MESSAGES);
         loop {
-            if let Some((_, message)) = read::<Option<(Vec<u8>, Vec<u8>)>>(&link.ask(&pop).await?)? {
-                self.deliver(&message);
+            let (replies, is_acknowledged) =
+                self.session.send_acknowledged(config, &link, pop.clone()).await?;
+            let [first, more] = &replies[..] else { return Err(LockError::no_answer()) };
+            let first = read::<Option<(Vec<u8>, Vec<u8>)>>(first)?.map(|(_, message)| message);
+            for message in first.into_iter().chain(read::<Option<Vec<_>>>(more)?.unwrap_or_default()) {
+                self.deliver(&message, is_acknowledged);
             }
             self.lines.set_listening(true);
             config.doze(Duration::from_secs(30)).await;
         }
     }
 
-    fn deliver(&self, message: &[u8]) {
+    fn deliver(&self, message: &[u8], is_acknowledged: bool) {
         let config = self.lines.client.config();
         let hand_over = || {
             let (token, rest) = str::from_utf8(message).ok()?.split_once(' ')?;
@@ -104,7 +118,7 @@ impl Inbox<'_> {
         let Some((token, (owner, shape, identity), key)) = hand_over() else {
             return config.doubts.send_replace(());
         };
-        if !self.lines.offer(owner, Offer { token, session: self.session.id }) {
+        if !self.lines.offer(owner, Offer { token, session: self.session.id, is_acknowledged }) {
             // Its release has not reached the server, or was given up.
             let (key, identity, started) = (key.to_owned(), Arc::new(identity), Instant::now());
             let (lease, timeout) = (config.lease, config.timeout);
@@ -117,9 +131,7 @@ impl Inbox<'_> {
                 started,
                 deadline: None,
                 timeout,
-                is_held_back: false.into(),
-                has_waited: false.into(),
-                is_timed: false.into(),
+                marks: Default::default(),
             };
             // Dropping the answer does not recall a release.
             drop(self.lines.submit(Action::Release, &Arc::new(orphan)));

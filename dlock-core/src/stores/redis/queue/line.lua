@@ -33,11 +33,18 @@ function line.leave(lock, entry)
   if redis.call('ZREM', lock.line, entry) == 1 and line.is_empty(lock) then redis.call('DEL', lock.present) end
 end
 
+local function presence_left(lock, inbox)
+  return (redis.call('HGET', lock.present, inbox) or 0) - clock.millis()
+end
+
 function line.show_presence(lock, entry)
   local _, inbox, lease = values.shape_inbox_lease(entry)
-  redis.call('HSET', lock.present, inbox, clock.digits(clock.millis() + math.min(lease / 2, PRESENCE)))
-  redis.call('PEXPIRE', lock.present, PRESENCE)
+  local length = math.min(lease / 2, PRESENCE)
   redis.call('PEXPIRE', lock.line, PRESENCE)
+  -- In a crowd, another waiter of the same process has only just done the rest.
+  if presence_left(lock, inbox) > 0.9 * length then return end
+  redis.call('HSET', lock.present, inbox, clock.digits(clock.millis() + length))
+  redis.call('PEXPIRE', lock.present, PRESENCE)
   redis.call('SET', KEYS[1], '', 'PX', PRESENCE)
 end
 
@@ -54,7 +61,7 @@ function line.hand_over(lock, draw_token, asker)
     local entry, follower = unpack(redis.call('ZRANGE', lock.line, '0', '1'))
     if not entry then break end
     local _, inbox, lease = values.shape_inbox_lease(entry)
-    local is_present = (tonumber(redis.call('HGET', lock.present, inbox)) or 0) >= clock.millis()
+    local is_present = presence_left(lock, inbox) >= 0
     if is_present and not holders.has_room(lock, entry) then break end
     if steps_left == 0 then
       tell(lock, entry, ASK_AGAIN)

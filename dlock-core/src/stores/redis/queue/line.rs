@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     super::client::{Client, Reply, Session},
-    batch::{Action, LockBatches, Operation},
+    batch::{Action, LockBatches, Operation, Outcome},
 };
 use crate::{
     LockError,
@@ -64,6 +64,8 @@ pub(super) struct Offer {
     pub(super) token: u64,
     /// The session with the server that sent it.
     pub(super) session: u64,
+    /// Whether the replicas are known to have the grant.
+    pub(super) is_acknowledged: bool,
 }
 
 pub(super) struct Seat {
@@ -90,12 +92,31 @@ struct Line {
     _checker: AbortOnDropHandle<()>,
 }
 
+impl Line {
+    /// Takes in a check that called nobody, and says how soon to check again, if sooner than usual.
+    fn learn(&mut self, position: Result<Position, LockError>) -> Option<Duration> {
+        match position {
+            Ok(position) => {
+                self.latest = position;
+                self.latest.next_expiry
+            }
+            Err(error) => {
+                count_failure("check", &error);
+                self.failure = Some(error);
+                Some(CHECK_OFTEN)
+            }
+        }
+    }
+}
+
 pub(super) struct Lines {
     pub(super) client: Client,
     batcher: Batcher<LockBatches>,
     /// Every request that may have joined a line, until its release.
     seats: Mutex<FxHashMap<Owner, Arc<Seat>>>,
     by_key: Mutex<HashMap<String, Line>>,
+    /// About the size of `by_key`, which spares most calls its mutex.
+    count: AtomicUsize,
     checks: Semaphore,
     listening: AtomicBool,
     listening_changed: Notify,
@@ -109,6 +130,7 @@ impl Lines {
             batcher,
             seats,
             by_key,
+            count: 0.into(),
             checks: Semaphore::new(MAX_CHECKS),
             listening,
             listening_changed,
@@ -119,15 +141,21 @@ impl Lines {
         &self,
         action: Action,
         request: &Arc<Request>,
-    ) -> impl Future<Output = Result<Reply, LockError>> + use<> {
+    ) -> impl Future<Output = Result<Outcome, LockError>> + use<> {
         self.batcher.submit(Operation(action, request.clone()), 1)
     }
 
     pub(super) fn seat(&self, request: &Arc<Request>) -> Arc<Seat> {
         let (offer, call, has_waited) = Default::default();
         let seat = Arc::new(Seat { request: request.clone(), offer, call, has_waited });
-        self.seats.lock().insert(request.owner, seat.clone());
+        if let Some(earlier) = self.seats.lock().insert(request.owner, seat.clone()) {
+            seat.has_waited.store(earlier.has_waited.load(Relaxed), Relaxed);
+        }
         seat
+    }
+
+    pub(super) fn has_line(&self, key: &str) -> bool {
+        self.count.load(Relaxed) > 0 && self.by_key.lock().contains_key(key)
     }
 
     /// Says whether the request has stood in line.
@@ -179,6 +207,7 @@ impl Lines {
         });
         line.seats.insert(position.place, seat.clone());
         (line.latest, line.failure) = (position, None);
+        self.count.store(by_key.len(), Relaxed);
     }
 
     /// Gives the latest position of anyone in that line.
@@ -187,6 +216,7 @@ impl Lines {
         let line = by_key.get_mut(key)?;
         line.seats.remove(&place);
         if line.seats.is_empty() {
+            self.count.store(by_key.len() - 1, Relaxed);
             by_key.remove(key).map(|line| line.latest)
         } else {
             Some(line.latest.clone())
@@ -222,27 +252,20 @@ impl Lines {
     }
 
     /// Says how soon to check again, if sooner than usual.
-    fn finish_check(&self, key: &str, place: u64, reply: Result<Reply, LockError>) -> Option<Duration> {
+    fn finish_check(&self, key: &str, place: u64, reply: Result<Outcome, LockError>) -> Option<Duration> {
         let mut by_key = self.by_key.lock();
         let line = by_key.get_mut(key)?;
         (line.checking_since, line.failure) = (None, None);
         let called = match reply {
             // If the first lost its place then so may the rest have. Each keeps it if it has not.
-            Ok(Reply { value: Value::Int(0), .. }) if line.seats.contains_key(&place) => {
+            Ok(Outcome::Other(Reply { value: Value::Int(0), .. })) if line.seats.contains_key(&place) => {
                 std::mem::take(&mut line.seats)
             }
-            Ok(Reply { value: Value::Int(_), .. }) => line.seats.remove_entry(&place).into_iter().collect(),
-            reply => match reply.and_then(|reply| Position::from_reply(&reply)) {
-                Ok(position) => {
-                    line.latest = position;
-                    return line.latest.next_expiry;
-                }
-                Err(error) => {
-                    count_failure("check", &error);
-                    line.failure = Some(error);
-                    return Some(CHECK_OFTEN);
-                }
-            },
+            Ok(Outcome::Yes(..) | Outcome::Other(Reply { value: Value::Int(_), .. })) => {
+                line.seats.remove_entry(&place).into_iter().collect()
+            }
+            Ok(Outcome::Other(reply)) => return line.learn(Position::from_reply(&reply)),
+            Err(error) => return line.learn(Err(error)),
         };
         if line.seats.is_empty() {
             by_key.remove(key);

@@ -13,18 +13,11 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{
-    batch::{Action, LockBatches},
+    batch::{Action, LockBatches, Outcome},
     line::Lines,
     waiter::Waiter,
 };
-use super::{
-    client::{Client, Dialer},
-    eviction,
-    keys::Keys,
-    poll,
-    records::RedisRecords,
-    scan,
-};
+use super::{client::Client, eviction, keys::Keys, poll, records::RedisRecords, scan};
 use crate::backend::{
     Answer, Backend, Grant, LockInfo, Owner, Page, RecordStore, Request, ServerInfo, Shape,
     batch::{Batcher, Grouping},
@@ -47,7 +40,7 @@ fn line_keys(keys: &Keys, name: &str) -> [Vec<u8>; 4] {
 
 impl Queue {
     pub(super) fn new(client: Client) -> Self {
-        let kind = if matches!(client.config().dialer, Dialer::Pool(_)) { "list" } else { "" };
+        let kind = if inbox::is_best_a_list(&client) { inbox::LIST } else { "" };
         let inbox = format!("{kind}{:016x}", rand::random::<u64>());
         let grouping = if client.keys().is_clustered() { Grouping::Apart } else { Grouping::Together };
         let records = RedisRecords::start(&client, grouping);
@@ -74,7 +67,9 @@ impl Backend for Queue {
             return Box::pin(poll::PLAIN.renew(self.client(), request, request.owner.to_string(), lease));
         }
         let reply = self.lines.submit(Action::Renew(lease), request);
-        Box::pin(async move { self.client().renewal(&reply.await?, request, lease).await })
+        Box::pin(
+            async move { Ok(reply.await?.is_yes().await?.then(|| self.client().renewed(request, lease))) },
+        )
     }
 
     fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
@@ -82,17 +77,20 @@ impl Backend for Queue {
         let reply = self.lines.submit(if has_waited { Action::PassOn } else { Action::Release }, request);
         let (lines, request) = (self.lines.clone(), request.clone());
         Box::pin(async move {
-            let (reply, client) = (reply.await?, &lines.client);
+            let Outcome::Other(reply) = reply.await? else { return Ok(()) };
             reply.read::<bool>()?;
             let again = lines.clone();
-            client.repeat_release_if_lost(reply, move || again.submit(Action::Release, &request));
+            lines.client.repeat_release_if_lost(reply, move || {
+                let reply = again.submit(Action::Release, &request);
+                async { reply.await?.is_yes().await.map(drop) }
+            });
             Ok(())
         })
     }
 
     fn restore<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, bool> {
         let reply = self.lines.submit(Action::Restore(lease), request);
-        Box::pin(async move { reply.await?.replicated_yes().await })
+        Box::pin(async move { reply.await?.is_yes().await })
     }
 
     fn forget(&self, request: &Request) -> bool {
@@ -122,6 +120,20 @@ impl Backend for Queue {
 
     fn supports(&self, _: Shape) -> bool {
         true
+    }
+
+    fn supports_turns(&self) -> bool {
+        true
+    }
+
+    fn draw_tokens<'a>(&'a self, request: &'a Request, count: u64) -> Answer<'a, Vec<u64>> {
+        Box::pin(async move {
+            let client = self.client();
+            let last = client
+                .draw(&request.key, client.keys().cluster_slot(&request.key), client.token_floor(), count)
+                .await?;
+            Ok(client.drawn(last, count))
+        })
     }
 
     fn doubts(&self) -> Option<watch::Receiver<()>> {

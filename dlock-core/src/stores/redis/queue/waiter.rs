@@ -5,7 +5,7 @@ use std::sync::Arc;
 use redis::Value;
 
 use super::{
-    batch::Action,
+    batch::{Action, Outcome},
     line::{Lines, Position, Seat},
 };
 use crate::{
@@ -20,11 +20,19 @@ pub(super) struct Waiter<'a> {
     seat: Option<Arc<Seat>>,
     /// The last reply that found this request waiting.
     position: Option<Position>,
+    /// Whether a message has said that the lock is its own.
+    is_to_confirm: bool,
 }
 
 impl<'a> Waiter<'a> {
     pub(super) fn new(lines: &'a Arc<Lines>, request: &'a Arc<Request>) -> Self {
-        Self { lines, request, seat: request.waits().then(|| lines.seat(request)), position: None }
+        Self {
+            lines,
+            request,
+            seat: request.waits().then(|| lines.seat(request)),
+            position: None,
+            is_to_confirm: false,
+        }
     }
 
     fn leave_line(&mut self) -> Option<Position> {
@@ -36,12 +44,20 @@ impl Contender for Waiter<'_> {
     async fn attempt(&mut self) -> Result<Option<Grant>, LockError> {
         let client = &self.lines.client;
         client.may_grant(&self.request.key)?;
-        let reply = self.lines.submit(Action::Acquire, self.request).await?;
+        let action = match std::mem::take(&mut self.is_to_confirm) {
+            true => Action::Confirm,
+            false if self.lines.has_line(&self.request.key) => Action::Join,
+            false => Action::Acquire,
+        };
+        let reply = match self.lines.submit(action, self.request).await? {
+            Outcome::Yes(token, sent) => return Ok(Some(client.grant(self.request, token, sent))),
+            Outcome::Other(reply) => reply,
+        };
         match reply.value {
             Value::Int(0) => reply.session.may_say_busy().map(|()| None),
             Value::Int(theirs @ ..0) => Err(self.request.permit_mismatch(theirs.unsigned_abs() as u32)),
             Value::Int(token) => {
-                reply.confirm_grant().await?;
+                Box::pin(reply.confirm_grant()).await?;
                 Ok(Some(client.grant(self.request, token as u64, reply.sent)))
             }
             _ => {
@@ -61,13 +77,19 @@ impl Contender for Waiter<'_> {
         let offer = self.seat.as_ref()?.called().await;
         let latest = self.leave_line();
         let (own, offer) = (self.position.take()?, offer?);
-        let came_first = |seen: &Position| seen.session.id == offer.session && seen.mark < offer.token;
-        let seen = latest.into_iter().chain([own]).find(came_first)?;
-        // On a cluster the message may come from any node.
-        if self.lines.client.keys().is_clustered() || !seen.session.is_sole_authority() {
-            return None;
-        }
-        Some(self.lines.client.grant(self.request, offer.token, seen.sent))
+        self.is_to_confirm = offer.token > 0;
+        let client = &self.lines.client;
+        let counts = |seen: &Position| {
+            // On a cluster the message may come from any node, so it counts only if that of every node would.
+            let is_from_there = if client.keys().is_clustered() {
+                client.every_word_counts()
+            } else {
+                seen.session.id == offer.session
+            };
+            seen.mark < offer.token && is_from_there && seen.session.counts(offer.is_acknowledged)
+        };
+        let seen = latest.into_iter().chain([own]).find(counts)?;
+        Some(client.grant(self.request, offer.token, seen.sent))
     }
 
     fn outage(&self) -> Option<LockError> {

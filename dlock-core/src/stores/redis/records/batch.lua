@@ -12,9 +12,9 @@
 --   f  free, w  and bar the owner                   the same
 --   s  settle as done, S  as free                   the same
 -- In place of a finished record that is longer than LARGE, a claim or get gives minus its length.
-local LARGE = 16384
+local LARGE, LARGE_DIGITS = 16384, '16384'
 local ASK_ALONE, FULL = -1, -2
-local sub = string.sub
+local KEYS, ARGV, redis, sub = KEYS, ARGV, redis, string.sub
 
 -- A huge answer would stall the server, and look like silence to the connection.
 local bytes_left = 262144
@@ -43,7 +43,7 @@ end
 
 -- Of a large finished record only the start, since copying it into the script would stall the server.
 local function read(i)
-  local start = redis.call('GETRANGE', KEYS[i], 0, LARGE)
+  local start = redis.call('GETRANGE', KEYS[i], '0', LARGE_DIGITS)
   if start == '' or #start > LARGE and sub(start, 2, 2) ~= 'D' then return redis.call('GET', KEYS[i]) end
   return start, #start > LARGE
 end
@@ -88,6 +88,8 @@ end
 
 local function change(i, letter, claim, ttl)
   local value, is_large = read(i)
+  -- Nearly every change is a runner's own reply.
+  if letter == 'd' and value and sub(value, 1, 66) == sub(claim, 1, 66) then return write(i, sub(claim, 67), ttl) end
   local kind, owner = value and sub(value, 1, 2) or '2F', sub(claim, 35, 66)
   local is_free, is_ours = kind == '2F', is_claim(kind) and sub(value, 35, 66) == owner
   local may_end = is_ours or is_free or (letter == 'D' or letter == 'U' or letter == 'N') and is_claim(kind)

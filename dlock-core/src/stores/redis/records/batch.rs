@@ -3,7 +3,7 @@
 use redis::Cmd;
 
 use super::{
-    super::client::{Client, Reply, Script, Session, millis},
+    super::client::{Client, Framing, Reply, Script, Session, millis},
     envelope,
 };
 use crate::{
@@ -141,6 +141,6 @@ impl Batches for RecordBatches {
                 operation.write_arguments(&mut text, command);
             }
         };
-        Ok(self.0.eval(None, &SCRIPT, &route, arguments).await?.split(batch.len()))
+        Ok(self.0.eval(Framing::default(), &SCRIPT, &route, arguments).await?.split(batch.len()))
     }
 }

@@ -73,7 +73,7 @@ impl RedisRecords {
         let batcher = if goes_apart { &self.payloads.writes } else { &self.batcher };
         let reply = batcher.submit(operation, places).await?;
         let changed = reply.read()?;
-        reply.session.replicated().await.map(|()| changed)
+        reply.replicated().await.map(|()| changed)
     }
 
     /// What is not a record does not spoil the page.
@@ -105,7 +105,7 @@ impl RecordStore for RedisRecords {
             if !claimed {
                 return Err(LockError::paused("it has only just come back", Duration::ZERO));
             }
-            reply.session.replicated().await.map(|()| None)
+            reply.replicated().await.map(|()| None)
         })
     }
 

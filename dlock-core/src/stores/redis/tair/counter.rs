@@ -27,9 +27,20 @@ impl Tokens for Counter {
     const ARE_DRAWN_IN_THE_SCRIPT: bool = false;
 
     /// Core uses a grant only within its lease, so the token is drawn while the lock is held.
-    /// The counter is raised to the server's clock whenever it may have been lost or rolled back.
     async fn token(&self, client: &Client, granted: &Reply) -> Result<u64, LockError> {
-        let session = granted.session.id;
+        self.raise(client, granted.session.id, 1).await
+    }
+
+    async fn draw(&self, client: &Client, name: &str, count: u64) -> Result<u64, LockError> {
+        let session = client.session(|| client.keys().lock(name))?;
+        let last = self.raise(client, session.id, count).await?;
+        session.replicated().await.map(|()| last)
+    }
+}
+
+impl Counter {
+    /// The counter is first raised to the server's clock whenever it may have been lost or rolled back.
+    async fn raise(&self, client: &Client, session: u64, count: u64) -> Result<u64, LockError> {
         let known = self.session_began.lock().filter(|(id, _)| *id == session);
         let mut floor = match known {
             Some((_, began)) => began,
@@ -37,12 +48,13 @@ impl Tokens for Counter {
         };
         for _ in 0..8 {
             floor = floor.max(client.token_floor());
-            let next = ask(client, "EXINCRBY", (1, "XX")).await?;
+            let next = ask(client, "EXINCRBY", (count, "XX")).await?;
             if next.session.id != session {
                 break;
             }
             match next.read::<Option<u64>>()? {
-                Some(token) if token >= floor => return Ok(token),
+                Some(last) if last + 1 >= floor + count => return Ok(last),
+                Some(last) if last >= floor => {}
                 // An overflow means that someone else has raised it.
                 Some(low) => {
                     _ = ask(client, "EXINCRBY", (floor - low, "XX", "MAX", floor + MAX_OVERSHOOT)).await
@@ -55,9 +67,7 @@ impl Tokens for Counter {
         }
         Err(LockError::unavailable("the token counter changed servers or would not rise"))
     }
-}
 
-impl Counter {
     async fn read_clock(&self, client: &Client, session: u64) -> Result<u64, LockError> {
         let (seconds, micros): (u64, u64) = client.ask(b"", &cmd("TIME")).await?.read()?;
         let now = seconds * 1_000_000 + micros;

@@ -1,0 +1,96 @@
+//! The commands that ask how many replicas have a connection's writes.
+
+use std::time::Duration;
+
+use redis::{Cmd, Pipeline, Value};
+
+use super::{Config, Framing, Session, link::Link, millis, read, server::field, succession};
+use crate::LockError;
+
+#[derive(Clone, Copy)]
+pub(super) struct Question {
+    pub(super) wanted: usize,
+    pub(super) is_tallied: bool,
+}
+
+impl Question {
+    /// `write` adds a write of its own, for a connection that has made none.
+    pub(super) fn ask(
+        self,
+        config: &Config,
+        commands: &mut Pipeline,
+        longest: Duration,
+        write: impl FnOnce(&mut Pipeline),
+    ) {
+        if self.is_tallied {
+            commands.cmd("INFO").arg("replication");
+        }
+        if self.wanted > 0 {
+            write(commands);
+            commands.cmd("WAIT").arg(self.wanted).arg(millis(longest).max(1));
+        }
+        if self.is_tallied {
+            commands.add_command(succession::tally(config, self.wanted));
+        }
+    }
+
+    /// How many replicas have the writes, by the replies to all that [`ask`](Self::ask) added.
+    pub(super) fn read(self, replies: &[Value]) -> Result<usize, LockError> {
+        match replies {
+            [info, .., acknowledged, tallied] if self.is_tallied => {
+                let (info, acknowledged) = (read::<String>(info)?, read::<usize>(acknowledged)?);
+                let written = field(&info, "master_repl_offset").and_then(|offset| offset.parse().ok());
+                // A replica may leave between the wait and the tally.
+                let is_in_tally = read::<u64>(tallied)? >= written.unwrap_or(u64::MAX);
+                Ok(if is_in_tally { acknowledged } else { acknowledged.min(self.wanted - 1) })
+            }
+            [.., acknowledged] if !self.is_tallied => read(acknowledged),
+            _ => Ok(0),
+        }
+    }
+}
+
+impl Session {
+    /// Sends `commands` and, while the replicas are well, a short wait for them. Gives the commands' replies,
+    /// and whether what they wrote is known to survive a failover.
+    pub(crate) async fn send_acknowledged(
+        &self,
+        config: &Config,
+        link: &Link,
+        mut commands: Pipeline,
+    ) -> Result<(Vec<Value>, bool), LockError> {
+        let (count, question) = (commands.len(), self.trust.replicas.lock().quick_question());
+        if let Some(question) = question {
+            question.ask(config, &mut commands, config.longest_wait() / 10, |_| {});
+        }
+        let mut replies = link.send_all(&commands).await?;
+        let answers = replies.split_off(count.min(replies.len()));
+        let acknowledged = question.and_then(|question| question.read(&answers).ok());
+        Ok((replies, acknowledged.is_some_and(|count| self.trust.replicas.lock().are_all(count))))
+    }
+
+    pub(super) async fn send_framed(
+        &self,
+        config: &Config,
+        link: &Link,
+        framing: Framing,
+        command: Cmd,
+    ) -> Result<(Value, bool), LockError> {
+        let mut commands = Pipeline::with_capacity(5);
+        framing.preface.map(|preface| commands.cmd(preface));
+        commands.add_command(command);
+        let (mut replies, is_acknowledged) = if framing.is_acknowledged {
+            self.send_acknowledged(config, link, commands).await?
+        } else {
+            (link.send_all(&commands).await?, false)
+        };
+        Ok((replies.pop().unwrap_or_default(), is_acknowledged))
+    }
+}
+
+impl Config {
+    /// The time that one `WAIT` may take.
+    pub(super) fn longest_wait(&self) -> Duration {
+        (self.patience() / 2).min(self.lease / 8)
+    }
+}
