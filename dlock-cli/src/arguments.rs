@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::{env, process};
+use std::{cmp::Reverse, env, process};
 
 use clap::{Parser, Subcommand};
 
@@ -58,10 +58,12 @@ impl Arguments {
             Err(help) => help.exit(),
         };
         let mut message = error.to_string();
-        for argument in env::args_os() {
-            if let Some((_, rest)) = argument.to_string_lossy().split_once("://") {
-                message = message.replace(&format!("://{rest}"), "://…");
-            }
+        let arguments = env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+        let mut urls = Vec::from_iter(arguments.filter_map(|it| Some(it[it.find("://")?..].to_owned())));
+        // One may be the start of another.
+        urls.sort_by_key(|url| Reverse(url.len()));
+        for url in urls {
+            message = message.replace(&url, "://…");
         }
         message.lines().for_each(|line| eprintln!("{}", printable(line)));
         process::exit(error.exit_code())

@@ -21,6 +21,7 @@ use self::{
     descendants::Descendants,
     orders::{Order, Sender},
     signals::Signals,
+    watchdog::TIME_RAN_OUT,
 };
 use crate::{output::note, store::Store};
 
@@ -170,8 +171,12 @@ async fn conclude(guard: Guard, watchdog: Option<WaitStatus>) -> Result<u8> {
         let trusted = guard.check();
         // The command was cut short, and may have a write in flight.
         guard.run_out();
-        let Err(lost) = trusted else { anyhow::bail!("the watchdog died, so the command was killed") };
-        note(format!("{lost}, so the command was killed"));
+        let is_late = watchdog.and_then(WaitStatus::terminating_signal) == Some(TIME_RAN_OUT.as_raw());
+        match trusted {
+            Err(lost) => note(format!("{lost}, so the command was killed")),
+            Ok(()) if is_late => note("touch with the lock was lost, so the command was killed"),
+            Ok(()) => anyhow::bail!("the watchdog died, so the command was killed"),
+        }
         return Ok(LOST);
     };
     if let Err(error) = guard.release().await {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::Args;
-use rustix::process::{Pid, Signal, getpid};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use tokio::time::timeout;
 
 use super::{
@@ -20,6 +20,9 @@ use crate::output::note;
 /// How long the processes that a command leaves behind have to end by themselves, as a `tee` would.
 const BEFORE_TERM: Duration = Duration::from_secs(1);
 const BEFORE_KILL: Duration = Duration::from_secs(5);
+
+/// What the watchdog ends itself with after it has cut the command short. Any status could be the command's.
+pub(super) const TIME_RAN_OUT: Signal = Signal::ALARM;
 
 #[derive(Args)]
 pub(crate) struct Watchdog {
@@ -42,32 +45,44 @@ impl Watchdog {
 
     /// Gives the command's exit status, once all that it started has ended too.
     pub(crate) async fn watch(self) -> u8 {
-        self.try_to_watch().await.unwrap_or_else(|error| {
-            note(format!("the watchdog failed: {error}"));
-            FAILED
-        })
+        match self.try_to_watch().await {
+            Ok(Some(status)) => status,
+            Ok(None) => {
+                _ = kill_process(getpid(), TIME_RAN_OUT);
+                LOST
+            }
+            Err(error) => {
+                note(format!("the watchdog failed: {error}"));
+                FAILED
+            }
+        }
     }
 
-    async fn try_to_watch(&self) -> io::Result<u8> {
+    /// `None` if the time ran out.
+    async fn try_to_watch(&self) -> io::Result<Option<u8>> {
         // A service manager signals every process of a service, and the command must have time to answer.
         let (_signals, mut descendants) = (Signals::listen()?, Descendants::adopt()?);
         let mut orders = Receiver::open(&self.orders)?;
         let deadline = match orders.next().await {
             Some(Order::RunUntil(deadline)) if deadline > orders::now() => deadline,
-            _ => return Ok(LOST),
+            _ => return Ok(None),
         };
         let program = &self.command[0];
         let command = match Command::new(program).args(&self.command[1..]).process_group(self.group).spawn() {
             Ok(child) => Cell::new(Some(Pid::from_child(&child))),
             Err(error) => {
                 note(format!("cannot start {program:?}: {error}"));
-                return Ok(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START });
+                return Ok(Some(if error.kind() == io::ErrorKind::NotFound {
+                    NOT_FOUND
+                } else {
+                    CANNOT_START
+                }));
             }
         };
         let status = tokio::select! {
             biased;
-            status = end_of_all(&mut descendants, &command) => status?,
-            () = obey(orders, deadline, &command) => LOST,
+            status = end_of_all(&mut descendants, &command) => Some(status?),
+            () = obey(orders, deadline, &command) => None,
         };
         descendants.kill()?;
         Ok(status)

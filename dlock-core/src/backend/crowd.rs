@@ -88,7 +88,7 @@ impl Drop for Attempt<'_> {
 impl Crowds {
     /// [`contend`], within the bound.
     pub async fn contend(&self, request: &Request, contender: impl Contender) -> Result<Grant, LockError> {
-        if !request.waits() {
+        if !request.waits() || request.marks.is_proxy {
             return contend(request, contender).await;
         }
         request.marks.is_held_back.store(true, Relaxed);

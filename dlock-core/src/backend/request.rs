@@ -52,6 +52,8 @@ pub(crate) struct Marks {
     pub(crate) has_waited: AtomicBool,
     /// Set while `contend` keeps it to its deadline, which spares core a timer of its own.
     pub(crate) is_timed: AtomicBool,
+    /// Whether it asks for all of a key's callers by turns. A crowd must not send it to the back each time.
+    pub(crate) is_proxy: bool,
 }
 
 impl Request {
@@ -72,10 +74,10 @@ impl Request {
         }
     }
 
-    /// The same request, asked again with another deadline.
+    /// The same request, asked by a proxy with another deadline.
     pub(crate) fn until(&self, deadline: Option<Instant>) -> Self {
         let (key, identity) = (self.key.clone(), self.identity.clone());
-        Self { key, identity, deadline, marks: Marks::default(), ..*self }
+        Self { key, identity, deadline, marks: Marks { is_proxy: true, ..Marks::default() }, ..*self }
     }
 
     /// False for a request that makes one attempt and takes no place in line.

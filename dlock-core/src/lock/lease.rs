@@ -252,6 +252,10 @@ impl Lease {
             let reason = if Instant::now() < state.kept_until { "max-hold" } else { "expired" };
             self.lose(state, reason);
             self.count_on_whole_lease(state);
+            if state.is_kept_after_loss {
+                // The margin is the work's time to stop, so no release may cut it short.
+                state.kept_until = state.kept_until.max(state.renewed + self.request.lease);
+            }
         }
     }
 

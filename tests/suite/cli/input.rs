@@ -28,8 +28,8 @@ async fn a_wrong_url_gets_its_cause_and_no_password() {
         }
     }
     let url = format!("redis://shop:hunter2@127.0.0.1:{port}");
-    for (words, status) in [("--help", 0), ("URL locks list", 2), ("check URL", 2), ("check --lease=URL", 2)]
-    {
+    let mistakes = ["URL locks list", "check URL", "check --lease=URL", "--url redis://shop check URL"];
+    for (words, status) in mistakes.map(|words| (words, 2)).into_iter().chain([("--help", 0)]) {
         let ended = Ctl::on(&url).ask(&words.replace("URL", &url)).await;
         assert!(ended.status == status && !format!("{ended:?}").contains("hunter2"), "{ended:?}");
     }

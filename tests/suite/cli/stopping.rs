@@ -1,10 +1,11 @@
 //! `dlockctl run` leaves no process running without the lock.
 
-use std::{fs, os::unix::process::CommandExt};
+use std::{fs, os::unix::process::CommandExt, time::Duration};
 
-use dlock_core::Locker;
+use dlock_core::{Builder, Locker, backend::MemoryBackend};
 use dlock_tests::{eventually, process::Process, redis::Redis};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::time::Instant;
 
 use super::support::{Ctl, status_of};
 use crate::support::{assert_busy, lock_at_last};
@@ -80,10 +81,21 @@ async fn a_guard_that_is_kept_after_its_loss_keeps_the_next_holder_out() {
     });
     guard.lost().await;
     assert!(guard.trusted_for().is_zero());
-    assert_busy(locker.lock("job").wait(std::time::Duration::from_millis(300)).await);
+    assert_busy(locker.lock("job").wait(Duration::from_millis(300)).await);
     drop(guard);
     lock_at_last(&locker, "job").await.release().await.unwrap();
     assert_eq!(forcing.await.unwrap(), Ok(true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_that_is_kept_after_its_loss_keeps_the_whole_lease() {
+    let (store, lease) = (MemoryBackend::default(), Duration::from_secs(10));
+    let locker = Builder::from_backend(store).lease(lease).connect().await.unwrap();
+    let (started, mut guard) = (Instant::now(), locker.lock("job").max_hold(lease / 10).await.unwrap());
+    guard.keep_after_loss();
+    guard.lost().await;
+    let _next = locker.lock("job").wait_forever().await.unwrap();
+    assert!(started.elapsed() >= lease);
 }
 
 #[tokio::test]

@@ -159,9 +159,11 @@ async fn a_user_without_channels() {
 async fn valkey() {
     let valkey = Redis::launch("valkey-server", "", &[]).await;
     all_strategies_at(valkey.url()).await;
+    super::turns::hand_overs_wait_for_the_replica("valkey-server").await;
 }
 
 async fn another_version(program: &str) {
+    super::turns::hand_overs_wait_for_the_replica(program).await;
     for config in ["", "maxmemory 64mb\nmaxmemory-policy volatile-lru"] {
         let redis = Redis::launch(program, config, &[]).await;
         all_strategies_at(redis.url()).await;

@@ -134,3 +134,26 @@ async fn once_one_client_spares_its_keys_all_do() {
     let careless = builder(redis.url(), LEASE).option("eviction", "accept").connect().await.unwrap();
     assert_eq!(state(&Records::new(&careless).unwrap(), 1).await, RecordState::Running);
 }
+
+#[tokio::test]
+async fn a_client_that_reads_no_info_takes_a_spared_claim_to_be_running() {
+    let redis = Redis::start().await;
+    redis.evict_volatile_keys().await;
+    let records = Records::new(&connect(redis.url(), LEASE).await).unwrap();
+    let _running = records.claim([1; 32], [0; 32]).await.unwrap();
+    let blind = Records::new(&connect(redis.url() + "?info=off", LEASE).await).unwrap();
+    assert_eq!(state(&blind, 1).await, RecordState::Running);
+}
+
+#[tokio::test]
+async fn a_claim_of_version_1_keeps_the_time_to_live_that_its_release_reads() {
+    let redis = Redis::start().await;
+    redis.evict_volatile_keys().await;
+    let key = [&b"lock:\xFFrecord:"[..], &b"01".repeat(32)].concat();
+    let (claim, mut connection) =
+        ([&b"1R"[..], &[0; 32], &[b'a'; 32], b"1000"].concat(), redis.connect().await.unwrap());
+    redis::cmd("SET").arg((&key, claim, "EX", 600)).exec_async(&mut connection).await.unwrap();
+    let records = Records::new(&connect(redis.url(), LEASE).await).unwrap();
+    assert_eq!(state(&records, 1).await, RecordState::Running);
+    assert!(redis::cmd("TTL").arg(key).query_async::<i64>(&mut connection).await.unwrap() > 0);
+}

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::{
-    LEASE, assert_busy,
+    LEASE, assert_busy, assert_paused,
     behaviour::{tls_config, tls_options},
     lock_at_last,
 };
@@ -76,6 +76,60 @@ async fn a_restart_is_noticed_whatever_the_run_id() {
         assert!(guard.is_lost(), "two valid guards");
     };
     join_all(["", "0", "0123456789abcdef0123456789abcdef01234567"].map(check)).await;
+}
+
+#[tokio::test]
+async fn a_loss_behind_a_proxy_that_keeps_its_connections_and_its_id_pauses() {
+    let redis = Redis::start().await;
+    let (port, _proxy) = rewriter(redis.port, made_up_info("1")).await;
+    let locker = connect(Strategy::Queue.url([port]), LEASE * 5).await;
+    drop(locker.lock("order").await.unwrap());
+    redis.run::<()>("FLUSHALL").await;
+    eventually("the pause shows", || async { locker.health().await.is_err() }).await;
+    assert_paused(&connect(Strategy::Queue.url([port]), LEASE).await, "order").await;
+}
+
+#[tokio::test]
+async fn a_newcomer_learns_of_a_restart_that_kept_the_id_and_old_data() {
+    let redis = Redis::start().await;
+    let stream = Arc::new(Mutex::new("uptime_in_seconds:900\\r\\nmaster_replid:a"));
+    let current = stream.clone();
+    let info = move |words: &mut Words| {
+        if words[0] == b"INFO" {
+            answer_with(words, &format!("return 'role:master\\r\\nrun_id:1\\r\\n{}'", current.lock()));
+        }
+    };
+    let (port, _proxy) = rewriter(redis.port, info).await;
+    let locker = connect(Strategy::Queue.url([port]), LEASE * 5).await;
+    redis::cmd("HSET")
+        .arg((b"lock:\xFFserver", "since", 1))
+        .exec_async(&mut redis.connect().await.unwrap())
+        .await
+        .unwrap();
+    *stream.lock() = "uptime_in_seconds:0\\r\\nmaster_replid:b";
+    eventually("the pause shows", || async { locker.health().await.is_err() }).await;
+    assert_paused(&connect(Strategy::Queue.url([port]), LEASE).await, "order").await;
+}
+
+#[tokio::test]
+async fn a_failover_without_the_wait_command_pauses_for_what_the_replica_lacks() {
+    let config = "rename-command WAIT \"\"";
+    let mut primary = Redis::with(config).await;
+    let replica = Redis::with(&format!("{config}\nreplicaof 127.0.0.1 {}", primary.port)).await;
+    eventually("it is in step", || async { replica.info("master_link_status").await == "up" }).await;
+    let (route, cut_off) = (Proxy::start(primary.port).await, Proxy::start(primary.port).await);
+    let url = |port| Strategy::Queue.url([port]);
+    let (holder, successor) =
+        (connect(url(cut_off.port), LEASE * 2).await, connect(url(route.port), LEASE * 2).await);
+    replica.cut_replication(true).await;
+    let guard = holder.lock("order").await.unwrap();
+    cut_off.cut();
+    primary.stop();
+    replica.run::<()>("REPLICAOF NO ONE").await;
+    assert!(!replica.run::<bool>("EXISTS lock:order").await);
+    route.retarget(replica.port);
+    let _next = lock_at_last(&successor, "order").await;
+    assert!(guard.is_lost(), "two valid guards");
 }
 
 #[tokio::test]
@@ -146,8 +200,11 @@ async fn a_server_that_wants_undeclared_keys_announced() {
 }
 
 #[tokio::test]
-async fn a_cluster_without_the_asking_command() {
-    let cluster = Cluster::with(6, |_| "rename-command ASKING \"\"".into()).await;
+async fn a_cluster_with_replicas_and_no_asking_or_wait_command() {
+    let without = |command| Cluster::with(6, move |_| format!("rename-command {command} \"\""));
+    let cluster = without("WAIT").await;
+    assert_works(&connect(cluster.url(), LEASE).await).await;
+    let cluster = without("ASKING").await;
     assert_works(&connect(cluster.url(), LEASE).await).await;
 }
 

@@ -32,9 +32,13 @@ async fn an_outage_is_not_busy_and_is_ridden_out(deployment: Deployment) {
 
 #[tokio::test]
 async fn a_hand_over_and_the_tokens_of_a_turn_count_only_once_the_replica_has_them() {
-    let primary = Redis::start().await;
+    hand_overs_wait_for_the_replica("redis-server").await;
+}
+
+pub(super) async fn hand_overs_wait_for_the_replica(program: &str) {
+    let primary = Redis::launch(program, "", &[]).await;
     let link = Proxy::start(primary.port).await;
-    let replica = Redis::replica_of(link.port).await;
+    let replica = Redis::launch(program, &format!("replicaof 127.0.0.1 {}", link.port), &[]).await;
     primary.until_replicas_online(1).await;
     let connect =
         async || builder(primary.url(), LONG_LEASE).option("replicas", "1").connect().await.unwrap();

@@ -10,8 +10,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 
-use self::line::Line;
 pub(super) use self::turn::Turn;
+use self::{line::Line, proxy::Proxy};
 use super::{Locker, lease::Lease};
 use crate::{
     LockError,
@@ -32,19 +32,16 @@ impl Lines {
         max_hold: Option<Duration>,
     ) -> Result<Arc<Lease>, LockError> {
         let (id, (answer, answered)) = (request.owner, oneshot::channel());
+        let mut proxy = None;
         let _place = {
             let mut lines = self.0.lock();
-            let line = lines.entry(request.key.clone()).or_insert_with(|| {
-                let line = Arc::new(Line::new(locker));
-                locker.own_runtime().spawn(proxy::stand_for(
-                    locker.for_a_lease(),
-                    request.key.clone(),
-                    line.clone(),
-                ));
-                line
-            });
+            let line = lines
+                .entry(request.key.clone())
+                .or_insert_with(|| proxy.insert(Proxy::new(locker, request.key.clone())).line.clone());
             line.join(request, answer)
         };
+        // Outside the mutex, since a runtime that has ended drops it at once.
+        proxy.map(|proxy| locker.own_runtime().spawn(proxy.stand()));
         let answer = until(answer_by, answered).await.and_then(Result::ok);
         let (turn, grant, cleanup) = answer.ok_or_else(LockError::no_answer)??;
         cleanup.dismiss();
@@ -55,5 +52,12 @@ impl Lines {
     fn first_or_end(&self, key: &str, line: &Line) -> Option<Arc<Request>> {
         let mut lines = self.0.lock();
         line.first().or_else(|| lines.remove(key).and(None))
+    }
+
+    fn remove(&self, key: &str, line: &Arc<Line>) {
+        let mut lines = self.0.lock();
+        if lines.get(key).is_some_and(|current| Arc::ptr_eq(current, line)) {
+            lines.remove(key);
+        }
     }
 }

@@ -17,28 +17,41 @@ use crate::{
     backend::{Grant, Owner, Pauses, Request, SILENCE, until},
 };
 
-/// Ends when the line is empty.
-pub(super) async fn stand_for(locker: Locker, key: String, line: Arc<Line>) {
-    let mut proxy = Proxy { locker: &locker, line: &line, told_below: 0 };
-    while let Some(first) = locker.lines().first_or_end(&key, &line) {
-        let request =
-            Arc::new(Request { owner: Owner::random(), started: Instant::now(), ..first.until(None) });
-        let cleanup = Cleanup::new(&locker, &request);
-        if let Some(grant) = proxy.acquire(&request).await {
-            Turn::begin(&locker, &line, request, grant, cleanup);
-        }
-    }
-    line.end();
-}
-
-struct Proxy<'a> {
-    locker: &'a Locker,
-    line: &'a Line,
+pub(super) struct Proxy {
+    locker: Locker,
+    key: String,
+    pub(super) line: Arc<Line>,
     /// The store has said that the key is held since the callers with lower tickets came.
     told_below: u64,
 }
 
-impl Proxy<'_> {
+/// If a store panics, later callers must not join a line that nobody stands for.
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.locker.lines().remove(&self.key, &self.line);
+        self.line.refuse(|_, _| true, &LockError::no_answer());
+        self.line.end();
+    }
+}
+
+impl Proxy {
+    pub(super) fn new(locker: &Locker, key: String) -> Self {
+        Self { locker: locker.for_a_lease(), key, line: Arc::new(Line::new(locker)), told_below: 0 }
+    }
+
+    /// Ends when the line is empty.
+    pub(super) async fn stand(mut self) {
+        let locker = self.locker.for_a_lease();
+        while let Some(first) = locker.lines().first_or_end(&self.key, &self.line) {
+            let request =
+                Arc::new(Request { owner: Owner::random(), started: Instant::now(), ..first.until(None) });
+            let cleanup = Cleanup::new(&locker, &request);
+            if let Some(grant) = self.acquire(&request).await {
+                Turn::begin(&locker, &self.line, request, grant, cleanup);
+            }
+        }
+    }
+
     /// `None` once the line is empty.
     async fn acquire(&mut self, request: &Request) -> Option<Grant> {
         let mut pauses = Pauses::default();

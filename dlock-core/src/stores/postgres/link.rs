@@ -137,6 +137,7 @@ impl Driver {
         };
         let sent = Instant::now();
         let rows = timeout(self.patience, session.run(call)).await.map_err(|_| LockError::no_answer())??;
+        self.server.note_answer();
         let generation = session.generation;
         (self.session, self.last_used) = (Some(session), sent);
         Ok(Reply { rows, sent, generation })

@@ -1,6 +1,7 @@
 //! What all connections of one `Locker` share: how to find the primary, and what is known of it.
 
 use std::{
+    ops::Range,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Duration,
 };
@@ -48,8 +49,8 @@ pub(super) struct Server {
     /// Changes with the epoch: the server may lack commits that the one before had.
     pub(super) data_losses: watch::Sender<()>,
     latest: Mutex<Option<Primary>>,
-    /// When this `Locker` first reached the present primary.
-    known_since: Mutex<Instant>,
+    /// From when until when this `Locker` has been in touch with the present primary.
+    in_touch: Mutex<Range<Instant>>,
 }
 
 #[derive(Clone)]
@@ -91,7 +92,7 @@ impl Server {
             last_token,
             data_losses,
             latest,
-            known_since: Instant::now().into(),
+            in_touch: (Instant::now()..Instant::now()).into(),
         })
     }
 
@@ -111,8 +112,14 @@ impl Server {
 
     /// As much of `lease` as a holder counts on from each grant or renewal.
     pub(super) fn trusted(&self, lease: Duration) -> Duration {
-        let is_known = lease > TRUSTED_BY_A_STRANGER && self.known_since.lock().elapsed() > STRANGER_FOR;
+        let is_known = lease > TRUSTED_BY_A_STRANGER && self.in_touch.lock().start.elapsed() > STRANGER_FOR;
         lease.min(if is_known { LONGEST_TRUSTED } else { TRUSTED_BY_A_STRANGER })
+    }
+
+    /// After a long silence it is a stranger again, since a standby takes such a client to have ended.
+    pub(super) fn note_answer(&self) {
+        let (now, mut in_touch) = (Instant::now(), self.in_touch.lock());
+        *in_touch = if now - in_touch.end > STRANGER_FOR / 2 { now } else { in_touch.start }..now;
     }
 
     /// The options of the host that was last found to be the primary.
@@ -209,7 +216,7 @@ impl Server {
             }
             Some(known) if known < session.primary.epoch => {
                 tracing::warn!("PostgreSQL may have lost commits, so grants pause");
-                *self.known_since.lock() = Instant::now();
+                self.in_touch.lock().start = Instant::now();
                 self.data_losses.send_replace(());
             }
             _ => {}

@@ -65,7 +65,10 @@ impl PostgresRecords {
     }
 
     fn change<'a>(&'a self, action: Action, claim: &'a ClaimRequest) -> Answer<'a, bool> {
-        Box::pin(self.run(action, claim).map_ok(|outcome| matches!(outcome, Outcome::Yes)))
+        Box::pin(self.run(action, claim).and_then(async |outcome| match outcome {
+            Outcome::Paused => Err(LockError::paused("the record's row is locked", Duration::ZERO)),
+            outcome => Ok(matches!(outcome, Outcome::Yes)),
+        }))
     }
 
     fn read(&self, function: &'static str, id: impl AsRef<[u8]>) -> Call {

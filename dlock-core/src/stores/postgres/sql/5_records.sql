@@ -39,7 +39,7 @@ $$;
 -- batches cannot deadlock. The replies are end to end.
 -- An outcome is the progress of the record in the way, or else:
 --   yes, no   whether it was done
---   paused    nothing new is claimed while records are written back
+--   paused    nothing new is claimed while records are written back, and no renewal waits for a locked row
 --   large     its reply is to be read apart: rows stay locked until the answer has been sent, which a
 --             client that has frozen would hold up
 CREATE FUNCTION dlock_records(me dlock_clients, hex_prefix text, barred_ms bigint, actions text[], endings text[],
@@ -73,6 +73,14 @@ BEGIN
     stored := NULL;
     IF endings[index] IS NOT NULL THEN
       SELECT * INTO stored FROM dlock_claims WHERE prefix = asked.prefix AND id = asked.id FOR UPDATE;
+    ELSIF action = 'renew' THEN
+      SELECT * INTO stored FROM dlock_claims WHERE prefix = asked.prefix AND id = asked.id FOR UPDATE SKIP LOCKED;
+      IF NOT FOUND AND EXISTS (SELECT FROM dlock_claims WHERE prefix = asked.prefix AND id = asked.id) THEN
+        answer := NULL;
+        answer.outcome := 'paused';
+        RETURN NEXT answer;
+        CONTINUE;
+      END IF;
     END IF;
     is_new := false;
     IF stored.id IS NULL THEN

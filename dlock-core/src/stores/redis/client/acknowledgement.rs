@@ -4,8 +4,15 @@ use std::time::Duration;
 
 use redis::{Cmd, Pipeline, Value};
 
-use super::{Config, Framing, Session, link::Link, millis, read, server::field, succession};
+use super::{Config, Framing, Script, Session, link::Link, millis, read, server::field, succession};
 use crate::LockError;
+
+static MARK: Script = Script::new(include_str!("mark.lua"));
+
+/// `WAIT` covers only what its own connection has written, so this adds a write.
+pub(super) fn mark(config: &Config, slot: Option<u16>, commands: &mut Pipeline) {
+    commands.add_command(MARK.start(true)).arg(1).arg(config.keys.helper(slot, "replicated", ""));
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Question {
@@ -52,20 +59,33 @@ impl Question {
 
 impl Session {
     /// Sends `commands` and, while the replicas are well, a short wait for them. Gives the commands' replies,
-    /// and whether what they wrote is known to survive a failover.
-    pub(crate) async fn send_acknowledged(
+    /// and whether all that the server had written before it answered them is known to survive a failover.
+    ///
+    /// A blocking pop is no write of this connection's from Redis 7.2 on. Not for a cluster.
+    pub(crate) async fn pop_acknowledged(
+        &self,
+        config: &Config,
+        link: &Link,
+        commands: Pipeline,
+    ) -> Result<(Vec<Value>, bool), LockError> {
+        self.send_acknowledged(config, link, commands, |commands| mark(config, None, commands)).await
+    }
+
+    async fn send_acknowledged(
         &self,
         config: &Config,
         link: &Link,
         mut commands: Pipeline,
+        write: impl FnOnce(&mut Pipeline),
     ) -> Result<(Vec<Value>, bool), LockError> {
         let (count, question) = (commands.len(), self.trust.replicas.lock().quick_question());
         if let Some(question) = question {
-            question.ask(config, &mut commands, config.longest_wait() / 10, |_| {});
+            question.ask(config, &mut commands, config.longest_wait() / 10, write);
         }
         let mut replies = link.send_all(&commands).await?;
         let answers = replies.split_off(count.min(replies.len()));
-        let acknowledged = question.and_then(|question| question.read(&answers).ok());
+        let has_failed = answers.iter().any(|answer| matches!(answer, Value::ServerError(_)));
+        let acknowledged = question.filter(|_| !has_failed).and_then(|question| question.read(&answers).ok());
         Ok((replies, acknowledged.is_some_and(|count| self.trust.replicas.lock().are_all(count))))
     }
 
@@ -80,7 +100,7 @@ impl Session {
         framing.preface.map(|preface| commands.cmd(preface));
         commands.add_command(command);
         let (mut replies, is_acknowledged) = if framing.is_acknowledged {
-            self.send_acknowledged(config, link, commands).await?
+            self.send_acknowledged(config, link, commands, |_| {}).await?
         } else {
             (link.send_all(&commands).await?, false)
         };

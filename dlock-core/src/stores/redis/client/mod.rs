@@ -166,6 +166,11 @@ impl Client {
         }
     }
 
+    /// With each primary that is up.
+    pub(super) fn sessions(&self) -> Vec<Arc<Session>> {
+        self.primaries().iter().filter_map(|node| node.session().ok()).collect()
+    }
+
     pub(super) fn is_connected(&self) -> bool {
         self.primaries().iter().all(|node| node.session().is_ok())
     }

@@ -9,8 +9,8 @@ use redis::Value;
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
-    Client, Config, Reply, Script, Session,
-    acknowledgement::Question,
+    Client, Config, Reply, Session,
+    acknowledgement::{Question, mark},
     link::Link,
     node::{Locator, Primary},
     server::Server,
@@ -18,8 +18,6 @@ use super::{
     succession,
 };
 use crate::{LockError, backend::retry};
-
-static MARK: Script = Script::new(include_str!("mark.lua"));
 
 #[derive(Default)]
 pub(super) struct Replicas {
@@ -220,8 +218,7 @@ impl Rounds<'_> {
             if self.config.keys.is_clustered() {
                 commands.cmd("ASKING");
             }
-            let marker = self.config.keys.helper(self.locator.any_slot(), "replicated", "");
-            commands.add_command(MARK.start(true)).arg(1).arg(marker);
+            mark(self.config, self.locator.any_slot(), commands);
         });
         let replies = link.send_all(&commands).await?;
         // Not every cluster has `ASKING`, which only helps while the marker's slot moves.

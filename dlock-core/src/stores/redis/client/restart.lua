@@ -11,8 +11,8 @@
 --   spared                  set once any client keeps its keys as spared.lua does, since then all must
 -- ARGV: the server's identity; `1` if the caller has met this server before; for how many ms it has surely
 --       been the only primary; the ms that the caller knows to be owed; its lease; `1` if it spares its
---       keys; `1` if it tallies; `successor` if this server was promoted in place of the caller's last, or
---       `proven` if it also lacks nothing
+--       keys; `1` if it tallies; `successor` if this server was promoted in place of the caller's last,
+--       `proven` if it also lacks nothing, or `anew` if it is another server with the same identity
 -- Reply: {ms until grants may resume, ms for which a lock of this server may be held, ms since `since`,
 --         `since`, `longest`, 1 if keys are spared, 1 if this server is proven}
 local identity, has_met, age, callers_owed, callers_lease, spares, tallies, succession = unpack(ARGV)
@@ -63,12 +63,12 @@ end
 local since, owed = tonumber(stored.since) or now, tonumber(stored.owed) or 0
 local is_proven = stored.proven == identity
 if succession == 'proven' and not is_proven then
-  since, owed, is_proven = now, 0, true
+  since, owed, is_proven = now, stored.identity ~= identity and math.max(since + owed - now, 0) or 0, true
   redis.call('HSET', KEYS[1], 'proven', identity)
 elseif stored.identity ~= identity and has_met == '1' then
   -- The server has not changed, so the beacon is another's, and has come with a slot whose locks came too.
   since, owed = now, tonumber(callers_owed)
-elseif stored.identity ~= identity then
+elseif stored.identity ~= identity or succession == 'anew' then
   -- A pause that the last server had not finished is still owed.
   since, owed = now - age, math.max(longest_ever, held_after(now - age), since + owed - now)
 end

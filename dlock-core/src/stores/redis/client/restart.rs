@@ -30,7 +30,7 @@ pub(super) struct Known {
     pub(super) server: Server,
     pub(super) place: Primary,
     pub(super) longest_lease: Duration,
-    heard: Instant,
+    pub(super) heard: Instant,
     beacon: Option<Beacon>,
 }
 
@@ -68,13 +68,19 @@ impl Known {
         then.run_id != now.run_id
             || now.promoted_from.is_some() && now.promoted_from != then.promoted_from
             // A proxy may give one id for ever, or none.
-            || meeting.is_new_link && now.uptime < then.uptime
+            || now.uptime < then.uptime && (meeting.is_new_link || now.stream != then.stream)
             || now.is_anonymous() && now.stream != then.stream
     }
 
     /// Where the id proves nothing, a beacon that has been made anew shows that the data is gone.
     fn has_lost_its_beacon(&self, meeting: &Meeting, beacon: Option<Beacon>) -> bool {
-        (meeting.is_new_link || meeting.server.is_anonymous())
+        let (then, now) = (&self.server, meeting.server);
+        let is_same_process = !meeting.is_new_link
+            && !now.is_anonymous()
+            && now.stream.is_some()
+            && now.stream == then.stream
+            && now.uptime >= then.uptime;
+        !is_same_process
             && self.place.home_slot == meeting.place.home_slot
             && self.beacon.zip(beacon).is_some_and(|(then, now)| then.since != now.since)
     }
@@ -131,16 +137,22 @@ impl Past {
             Some(old) => succession::lacks_nothing(config, old, server, place).await,
             None => false,
         };
-        let beacon = match predecessor {
+        let mut beacon = match predecessor {
             Some(_) if is_proven => meeting.signal(false, age, trust.pause(), "proven").await?,
             Some(_) => meeting.signal(false, age, owed, "successor").await?,
             None => meeting.signal(false, age, owed, "").await?,
         };
         let is_proven = is_proven || predecessor.is_some() && beacon.is_some_and(|beacon| beacon.is_proven);
         let owed = if is_proven { Duration::ZERO } else { owed };
+        // A beacon from before the old server was last heard knows nothing of this change.
+        let is_stale = beacon.zip(heard).is_some_and(|(beacon, heard)| beacon.age > heard.elapsed());
+        let has_same_id = matches!(self, Self::Known(known) if known.server.run_id == server.run_id);
+        if is_stale && has_same_id && !owed.is_zero() {
+            // Newcomers could not tell.
+            beacon = meeting.signal(false, age, owed, "anew").await?;
+        }
         let pause = match beacon {
-            // A beacon from before the old server was last heard knows nothing of this change.
-            Some(beacon) if heard.is_some_and(|heard| beacon.age > heard.elapsed()) => beacon.pause.max(owed),
+            Some(beacon) if is_stale => beacon.pause.max(owed),
             Some(beacon) => beacon.pause,
             None => owed.saturating_sub(age),
         };

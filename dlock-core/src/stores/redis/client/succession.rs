@@ -52,11 +52,15 @@ async fn ask(config: &Config, old: &Known, new: &Server) -> Option<bool> {
     // After a restart, or a full synchronisation, it has forgotten.
     match field(&info, "role").filter(|_| field(&info, "run_id") == Some(old.server.run_id.as_str()))? {
         "slave" if is_in("master_replid") => Some(offset("master_repl_offset")? < first_lacking),
-        "slave" if is_in("master_replid2") => Some(offset("second_repl_offset")? <= first_lacking),
-        "master" if is_in("master_replid") => {
+        // If it follows any other server, that one may have come between.
+        "slave" if is_in("master_replid2") && field(&info, "master_replid") == new.stream.as_deref() => {
+            Some(offset("second_repl_offset")? <= first_lacking)
+        }
+        // So may one whose seal has run out since.
+        "master" if is_in("master_replid") && old.heard.elapsed() < old.longest_lease => {
             let mut seal = TALLY.start(true);
             seal.arg(1).arg(config.keys.helper(None, "server", ""));
-            seal.arg(("seal", stream, first_lacking, millis(old.longest_lease)));
+            seal.arg(("seal", stream, first_lacking, millis(old.longest_lease), &new.run_id));
             read(&link.ask(&seal).await.ok()?).ok()
         }
         _ => None,

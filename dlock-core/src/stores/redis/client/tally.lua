@@ -3,8 +3,9 @@
 --   counted, counted_in   an offset that no write which counted lies beyond, and its stream
 --   untallied_until       until when a client may count writes without saying so here
 --   sealed, sealed_until  a stream in which nothing more may count, and until when
+--   sealed_for            the one server that may succeed it
 -- ARGV: `count`, how many replicas must have a write  -> the offset up to which that many have all
---       `seal`, the stream, an offset, ms             -> 1 if nothing from that offset on has counted,
+--       `seal`, the stream, an offset, ms, a run id   -> 1 if nothing from that offset on has counted,
 --                                                        and now cannot; else 0
 local now = require('clock').millis()
 local counted, counted_in, untallied_until, sealed, sealed_until, longest_until = unpack(redis.call('HMGET', KEYS[1],
@@ -35,12 +36,13 @@ local function count(needed)
   return reached
 end
 
-local function seal(stream, offset, length)
+local function seal(stream, offset, length, successor)
+  if sealed == stream and redis.call('HGET', KEYS[1], 'sealed_for') ~= successor then return 0 end
   local has_old_client = string.sub(longest_until or '', 1, 1) ~= '0'
   if untallied_until or has_old_client or counted_in ~= stream or tonumber(counted) >= tonumber(offset) then
     return 0
   end
-  store('sealed', stream, 'sealed_until', now + length)
+  store('sealed', stream, 'sealed_until', now + length, 'sealed_for', successor)
   return 1
 end
 

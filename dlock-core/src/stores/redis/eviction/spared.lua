@@ -10,7 +10,9 @@ local KEYS, count = {unpack(scripts_keys)}, #scripts_keys / 2
 for n = count + 1, 2 * count do scripts_keys[n] = nil end
 
 -- The deadline that the key is to have, or nil for another library's lock, which is left as it is.
+-- So is a record of version 1, whose readers take a claim with no time to live for one that has crashed.
 local function if_ours(n, deadline)
+  if string.find(KEYS[n], '\255record:', 1, true) and redis.pcall('GETRANGE', KEYS[n], 0, 0) == '1' then return nil end
   if string.find(KEYS[n], '\255', 1, true) then return deadline end
   local value = redis.pcall('GET', KEYS[n])
   if type(value) == 'table' then

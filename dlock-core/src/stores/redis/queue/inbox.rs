@@ -5,8 +5,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
-use rand::seq::IndexedRandom;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -49,15 +48,28 @@ pub(super) async fn listen(lines: Arc<Lines>, inbox: String) {
     }
 }
 
+/// A cluster passes each message on to all its nodes, but some 40 ms late. So each primary is listened to.
 async fn listen_once(lines: &Lines, name: &[u8], is_list: bool) -> Result<Infallible, LockError> {
-    // A cluster passes each message on to all its nodes.
-    let node = lines.client.primaries().choose(&mut rand::rng()).cloned();
-    let session = node.ok_or_else(LockError::no_answer)?.session()?;
-    let inbox = Inbox { lines, session: &session, name };
-    let listen = async { if is_list { inbox.pop().await } else { inbox.subscribe().await } };
+    let sessions = lines.client.sessions();
+    let ended = || LockError::unavailable("the session has ended");
+    let listen = |session| {
+        Box::pin(async move {
+            let inbox = Inbox { lines, session, name };
+            tokio::select! {
+                failure = async { if is_list { inbox.pop().await } else { inbox.subscribe().await } } => failure,
+                () = session.link.closed() => Err(ended()),
+            }
+        })
+    };
+    let mut listeners: FuturesUnordered<_> = sessions.iter().map(Arc::as_ref).map(listen).collect();
+    let primaries_change = async {
+        while lines.client.sessions().iter().map(|now| now.id).eq(sessions.iter().map(|then| then.id)) {
+            lines.client.config().rest().await;
+        }
+    };
     tokio::select! {
-        failure = listen => failure,
-        () = session.link.closed() => Err(LockError::unavailable("the session has ended")),
+        failure = listeners.next() => failure.unwrap_or_else(|| Err(LockError::no_answer())),
+        () = primaries_change => Err(ended()),
     }
 }
 
@@ -96,7 +108,7 @@ impl Inbox<'_> {
         pop.cmd("LPOP").arg(self.name).arg(MORE_MESSAGES);
         loop {
             let (replies, is_acknowledged) =
-                self.session.send_acknowledged(config, &link, pop.clone()).await?;
+                self.session.pop_acknowledged(config, &link, pop.clone()).await?;
             let [first, more] = &replies[..] else { return Err(LockError::no_answer()) };
             let first = read::<Option<(Vec<u8>, Vec<u8>)>>(first)?.map(|(_, message)| message);
             for message in first.into_iter().chain(read::<Option<Vec<_>>>(more)?.unwrap_or_default()) {
@@ -118,6 +130,11 @@ impl Inbox<'_> {
         let Some((token, (owner, shape, identity), key)) = hand_over() else {
             return config.doubts.send_replace(());
         };
+        let client = &self.lines.client;
+        if client.session(|| client.keys().lock(key)).is_ok_and(|home| home.id != self.session.id) {
+            // A copy of the message that the key's own node gave.
+            return;
+        }
         if !self.lines.offer(owner, Offer { token, session: self.session.id, is_acknowledged }) {
             // Its release has not reached the server, or was given up.
             let (key, identity, started) = (key.to_owned(), Arc::new(identity), Instant::now());

@@ -35,10 +35,13 @@ local function is_claim(kind)
   return kind == '2R' or kind == '2U' or kind == '1R'
 end
 
--- A claim is running while its time to live is above its retention, so no clock is compared.
+-- A claim is running while its time to live is above its retention, so no clock is compared. One that has
+-- none was spared by another client, and may well be running.
 local function is_unknown(i, value)
   local kind = sub(value, 1, 2)
-  return kind == '2U' or is_claim(kind) and redis.call('PTTL', KEYS[i]) <= (tonumber(sub(value, 67, 77)) or -2)
+  if kind == '2U' or not is_claim(kind) then return kind == '2U' end
+  local left = redis.call('PTTL', KEYS[i])
+  return left ~= -1 and left <= (tonumber(sub(value, 67, 77)) or -2)
 end
 
 -- Of a large finished record only the start, since copying it into the script would stall the server.

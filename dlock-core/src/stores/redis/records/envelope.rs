@@ -63,7 +63,9 @@ fn parse(value: &Bytes, ttl: i64) -> Option<Record> {
     let (kind, rest) = value.split_first_chunk()?;
     let (&fingerprint, rest) = rest.split_first_chunk()?;
     let claim = |owner, retention| {
-        let (owner, is_alive) = (Owner::parse(owner)?, ttl > number(retention)? && kind[1] == b'R');
+        // No time to live means that another client has spared it.
+        let has_lease = ttl > number(retention)? || ttl == -1;
+        let (owner, is_alive) = (Owner::parse(owner)?, has_lease && kind[1] == b'R');
         Some(if is_alive { RecordState::Running } else { RecordState::Unknown(owner) })
     };
     let (state, origin) = match kind {
