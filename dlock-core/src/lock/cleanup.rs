@@ -33,12 +33,18 @@ impl<'a> Cleanup<'a> {
     }
 
     /// On failure, or when this future is dropped, the release goes on in the background.
-    pub(crate) async fn run(self) -> Result<(), LockError> {
-        if let Some(request) = &self.request {
-            retry("release", request.timeout, || self.locker.backend().release(request)).await?;
+    ///
+    /// It is queued before this returns, so several that are made together share a batch.
+    pub(crate) fn run(self) -> impl Future<Output = Result<(), LockError>> {
+        let mut first = self.request.as_ref().map(|request| self.locker.backend().release(request));
+        async move {
+            if let Some(request) = &self.request {
+                let attempt = || first.take().unwrap_or_else(|| self.locker.backend().release(request));
+                retry("release", request.timeout, attempt).await?;
+            }
+            self.dismiss();
+            Ok(())
         }
-        self.dismiss();
-        Ok(())
     }
 }
 

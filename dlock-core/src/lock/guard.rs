@@ -180,13 +180,24 @@ impl Guard {
     pub async fn release(mut self) -> Result<(), LockError> {
         let trusted = self.check();
         self.ended = true;
-        let mut releases = (self.held.leases.iter())
-            .filter_map(|lease| lease.lose_guard(self.keep_until).map(|until| lease.release(until)));
         let released = match self.held.leases.len() {
-            1 => OptionFuture::from(releases.next()).await.unwrap_or(Ok(())),
-            _ => join_all(releases).await.into_iter().collect(),
+            1 => OptionFuture::from(self.releases().next()).await.unwrap_or(Ok(())),
+            _ => join_all(self.releases()).await.into_iter().collect(),
         };
         trusted.and(released)
+    }
+
+    /// Releases them in one batch.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub(crate) async fn release_all(mut guards: Vec<Self>) -> Result<(), LockError> {
+        guards.iter_mut().for_each(|guard| guard.ended = true);
+        let releases = Vec::from_iter(guards.iter().flat_map(Self::releases));
+        join_all(releases).await.into_iter().collect()
+    }
+
+    fn releases(&self) -> impl Iterator<Item = impl Future<Output = Result<(), LockError>>> {
+        let leases = self.held.leases.iter();
+        leases.filter_map(|lease| lease.lose_guard(self.keep_until).map(|until| lease.release(until)))
     }
 
     /// Stops renewing and leaves the lock taken until its lease ends.

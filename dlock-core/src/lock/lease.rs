@@ -165,10 +165,10 @@ impl Lease {
 
     /// Waits for the store to let go of the lock, or to keep it until `keep_until`.
     pub(crate) fn release(&self, keep_until: Option<Instant>) -> impl Future<Output = Result<(), LockError>> {
-        let cleanup = self.end(keep_until);
+        let releasing = self.end(keep_until).map(Cleanup::run);
         async {
-            match cleanup {
-                Some(cleanup) => cleanup.run().await,
+            match releasing {
+                Some(releasing) => releasing.await,
                 None if self.is_kept() => Ok(()),
                 // Boxed, to keep the future of the common case small.
                 None => Box::pin(timeout(self.request.timeout, self.kept()))

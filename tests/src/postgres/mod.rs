@@ -41,16 +41,22 @@ impl Postgres {
 
     /// `config` has lines as in postgresql.conf.
     pub async fn with(config: &str) -> Self {
-        Self::in_folder(programs::folder(), config).await
+        Self::configured(Self::fill(programs::folder()).await, config).await
     }
 
     /// For benchmarks, in which a commit must cost what it does in production.
     pub async fn on_disk(config: &str) -> Self {
-        Self::in_folder(programs::folder_on_disk(), config).await
+        let folder = Self::fill(programs::folder_on_disk()).await;
+        // The template's segments are smaller than the default.
+        succeed(program("pg_resetwal", folder.path()).args(["--wal-segsize=16", "data"]));
+        Self::configured(folder, config).await
     }
 
-    async fn in_folder(folder: TempDir, config: &str) -> Self {
-        let folder = tokio::task::spawn_blocking(|| copy_template_to(folder)).await.unwrap();
+    async fn fill(folder: TempDir) -> TempDir {
+        tokio::task::spawn_blocking(|| copy_template_to(folder)).await.unwrap()
+    }
+
+    async fn configured(folder: TempDir, config: &str) -> Self {
         let common = "listen_addresses = '127.0.0.1'\nmax_connections = 200\nwal_keep_size = 256MB\n\
                       wal_retrieve_retry_interval = 100ms\n";
         fs::write(folder.path().join("data/postgresql.conf"), format!("{common}{config}\n")).unwrap();

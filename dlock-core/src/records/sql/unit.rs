@@ -2,7 +2,6 @@
 
 use std::{fmt, sync::Arc};
 
-use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::{
@@ -85,7 +84,7 @@ impl<DB: Dialect> UnitOfWork<DB> {
         let error = match store.bounded(self.try_commit(reply)).await {
             Ok(true) => {
                 count("committed");
-                self.release(None).await;
+                self.release(false).await;
                 return Ok(None);
             }
             Ok(false) => None,
@@ -170,18 +169,19 @@ impl<DB: Dialect> UnitOfWork<DB> {
         self.is_in_doubt &= record.is_none();
         if !self.is_in_doubt {
             // The key's lock is waited for too, or a retry could find the key running.
-            let key_lock = self.key_lock.take();
-            self.release(key_lock).await;
+            self.release(true).await;
         }
         record
     }
 
-    async fn release(&self, key_lock: Option<Guard>) {
-        let releases = self.session.locks.end().chain(key_lock).map(Guard::release);
-        for released in LockObserver::ignore(join_all(releases)).await {
-            if let Err(error) = released {
-                tracing::debug!(%error, "the transaction has ended, but a lock of it did not end cleanly");
-            }
+    /// Where other locks are waited for, the key's goes with them at no cost.
+    async fn release(&mut self, must_wait_for_key: bool) {
+        let mut guards = Vec::from_iter(self.session.locks.end());
+        // One of them is the transaction's own guard on the key's lock.
+        let has_others = guards.len() > 1;
+        guards.extend(self.key_lock.take_if(|_| must_wait_for_key || has_others));
+        if let Err(error) = LockObserver::ignore(Guard::release_all(guards)).await {
+            tracing::debug!(%error, "the transaction has ended, but a lock of it did not end cleanly");
         }
     }
 }
