@@ -6,6 +6,7 @@ mod delay;
 mod exactly_once;
 mod hot_key;
 mod http;
+mod maintenance;
 mod measure;
 mod postgres;
 mod report;
@@ -26,6 +27,7 @@ enum Benchmark {
     Held,
     Topologies,
     Turns,
+    Maintenance,
     Many,
     One,
     HotKey,
@@ -82,6 +84,7 @@ async fn main() {
             Benchmark::Held => scale::held(report, &redis).await,
             Benchmark::Topologies => topologies::run(report, rounds).await,
             Benchmark::Turns => hot_key::by_turns(report, rounds, &redis).await,
+            Benchmark::Maintenance => maintenance::run(report, rounds).await,
             Benchmark::Many => throughput::redis(report, rounds, url, 256, "").await,
             Benchmark::One => throughput::redis(report, rounds, url, 1, "").await,
             Benchmark::HotKey => {

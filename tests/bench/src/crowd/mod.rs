@@ -17,7 +17,7 @@ use crate::{measure::new_key, report::Report};
 const CROWD: usize = 10_000;
 const REPLY_BYTES: usize = 100_000;
 
-fn new_id() -> Digest {
+pub fn new_id() -> Digest {
     let (mut id, key) = ([0; 32], new_key());
     id[..key.len()].copy_from_slice(key.as_bytes());
     id
