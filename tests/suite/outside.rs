@@ -1,6 +1,15 @@
 //! What core does for a store that was written outside it.
 
-use std::{error::Error, future::pending, io, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    future::pending,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use dlock_core::{
     Builder, LockError, LockInfo, Locker,
@@ -138,4 +147,43 @@ async fn the_most_keys_fit_the_default_wait_and_none_is_held_past_one_that_is_aw
         drop(timeout(Duration::from_millis(millis), locker.lock_all(keys())).await);
         assert_eq!(held().await, 0, "cancelled at {millis} ms");
     }
+}
+
+/// Panics at its first acquire.
+#[derive(Default)]
+struct Brittle(MemoryBackend, AtomicBool);
+
+impl Backend for Brittle {
+    fn acquire<'a>(&'a self, request: &'a Arc<Request>) -> Answer<'a, Grant> {
+        assert!(self.1.swap(true, Relaxed), "as planned");
+        self.0.acquire(request)
+    }
+
+    fn renew<'a>(&'a self, request: &'a Arc<Request>, lease: Duration) -> Answer<'a, Option<Duration>> {
+        self.0.renew(request, lease)
+    }
+
+    fn release(&self, request: &Arc<Request>) -> Answer<'static, ()> {
+        self.0.release(request)
+    }
+
+    fn inspect<'a>(&'a self, key: &'a str) -> Answer<'a, Option<LockInfo>> {
+        self.0.inspect(key)
+    }
+
+    fn health(&self) -> Answer<'_, ()> {
+        self.0.health()
+    }
+
+    fn supports_turns(&self) -> bool {
+        true
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_a_store_does_not_wedge_the_callers_by_turns() {
+    let locker = Locker::from_backend(Brittle::default());
+    let outcome = soon("it is refused", locker.lock("a").by_turns()).await;
+    assert_eq!(outcome.unwrap_err().code(), "unavailable");
+    drop(soon("the next is served", locker.lock("a").by_turns()).await.unwrap());
 }

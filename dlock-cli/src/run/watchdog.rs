@@ -48,7 +48,10 @@ impl Watchdog {
         match self.try_to_watch().await {
             Ok(Some(status)) => status,
             Ok(None) => {
-                _ = kill_process(getpid(), TIME_RAN_OUT);
+                // The first may have been inherited as ignored.
+                for signal in [TIME_RAN_OUT, Signal::KILL] {
+                    _ = kill_process(getpid(), signal);
+                }
                 LOST
             }
             Err(error) => {

@@ -134,12 +134,13 @@ async fn locks_and_claims_are_renewed_while_the_connection_for_records_is_stuck(
 }
 
 #[tokio::test]
-async fn a_locked_row_of_a_running_claim_costs_no_lock() {
+async fn neither_a_renewal_nor_a_duplicate_waits_for_the_row_of_a_running_claim() {
     let server = Postgres::start().await;
     let (busy, other) = (records(server.url(), LEASE).await, locker(server.url(), LEASE).await);
     let (_running, guard) = (run(&busy, 1).await, busy.locker().lock("a").await.unwrap());
     let mut blocker = server.connect().await.unwrap();
     blocker.execute("BEGIN; SELECT FROM dlock_claims FOR UPDATE").await.unwrap();
+    assert_eq!(retry(&Records::new(&other).unwrap(), 1).await, RecordState::Running);
     assert_busy(other.lock("a").wait(LEASE * 2).await);
     assert!(!guard.is_lost() && !server.log().contains("statement timeout"));
 }

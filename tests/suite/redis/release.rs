@@ -22,28 +22,30 @@ async fn exclude_each_other(deployment: Deployment) {
     .await;
     let (locker, has_line) = (connect(&url, LEASE).await, deployment.strategy == Strategy::Queue);
 
-    let held = tokio::spawn(old.send("POST /lock-body", &[("x-script", "wait")], "{}"));
+    let held = tokio::spawn(old.send("POST /checkout", &[("x-user", "ann"), ("x-script", "wait")], "{}"));
     eventually("the release holds it", || async { folder.path().join("runs").exists() }).await;
     let lock = locker.list("").await.unwrap().locks.remove(0);
     assert_eq!(lock.holders[0].identity.as_ref().unwrap().process, old.process.0.id());
     assert_busy(locker.lock(&lock.key).wait(LEASE * 3 / 2).await);
-    let waiter = tokio::spawn(locker.lock(&lock.key).into_future());
     std::fs::write(folder.path().join("open"), "").unwrap();
     assert_eq!(held.await.unwrap().status, 201);
-    let guard = waiter.await.unwrap().unwrap();
-    assert_busy(locker.lock(&lock.key).wait(LEASE * 3 / 2).await);
-    assert_eq!(old.send("POST /lock-body", &[], "{}").await.status, 409);
-    guard.release().await.unwrap();
 
     let ask = || old.send("POST /lock", &[], r#"{"order":{"id":7}}"#);
     let name = ask().await.text;
-    let guard = locker.lock(&name).await.unwrap();
-    let waiter = tokio::spawn(ask());
+    let guard = locker.lock(&name).by_turns().await.unwrap();
+    assert_eq!(ask().await.status, 409);
+    let theirs = tokio::spawn(ask());
     if has_line {
         until_waiting(&locker, &name, 1).await;
     }
+    let ours = locker.lock(&name);
+    let ours = tokio::spawn(async { ours.await?.release().await });
+    if has_line {
+        until_waiting(&locker, &name, 2).await;
+    }
     guard.release().await.unwrap();
-    assert_eq!(waiter.await.unwrap().status, 200);
+    assert_eq!(theirs.await.unwrap().status, 200);
+    ours.await.unwrap().unwrap();
 }
 
 #[tokio::test]

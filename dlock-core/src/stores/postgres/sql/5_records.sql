@@ -81,6 +81,10 @@ BEGIN
         RETURN NEXT answer;
         CONTINUE;
       END IF;
+    ELSIF action <> 'reclaim' THEN
+      -- Duplicates of a running claim only look, or they could keep its renewals from ever finding the row free.
+      SELECT * INTO stored FROM dlock_claims
+      WHERE prefix = asked.prefix AND id = asked.id AND owner <> asked.owner AND running_until > moment;
     END IF;
     is_new := false;
     IF stored.id IS NULL THEN

@@ -10,9 +10,7 @@ local KEYS, count = {unpack(scripts_keys)}, #scripts_keys / 2
 for n = count + 1, 2 * count do scripts_keys[n] = nil end
 
 -- The deadline that the key is to have, or nil for another library's lock, which is left as it is.
--- So is a record of version 1, whose readers take a claim with no time to live for one that has crashed.
 local function if_ours(n, deadline)
-  if string.find(KEYS[n], '\255record:', 1, true) and redis.pcall('GETRANGE', KEYS[n], 0, 0) == '1' then return nil end
   if string.find(KEYS[n], '\255', 1, true) then return deadline end
   local value = redis.pcall('GET', KEYS[n])
   if type(value) == 'table' then
@@ -23,6 +21,11 @@ local function if_ours(n, deadline)
   if timestamp then return timestamp <= deadline and deadline < timestamp + 1000 and timestamp or nil end
   local is_ours = value and (string.find(value, '^shared|') or require('revocation').owner(value) ~= 'foreign')
   return is_ours and deadline or nil
+end
+
+-- The release that wrote it takes a claim with no time to live for one that has crashed.
+local function is_record_of_version_1(n)
+  return string.find(KEYS[n], '\255record:', 1, true) and redis.pcall('GETRANGE', KEYS[n], 0, 0) == '1'
 end
 
 local distinct, deadlines = {}, {}
@@ -49,7 +52,7 @@ local function take_times_to_live()
     -- Read after them all, so that no deadline comes early.
     now = now or left[n] >= 0 and redis.call('TIME')
     local deadline = left[n] >= 0 and if_ours(n, now[1] * 1000 + math.floor(now[2] / 1000) + left[n])
-    if deadline then
+    if deadline and not is_record_of_version_1(n) then
       -- Nor may rounding add up to a later one.
       if deadlines[n] and math.abs(deadline - deadlines[n]) <= 1 then deadline = deadlines[n] end
       redis.call('PERSIST', KEYS[n])
