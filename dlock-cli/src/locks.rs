@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     output::{Listed, Output, note},
     store::{Store, patiently},
-    text::{self, or_dash},
+    text::{self, or_dash, quoted},
 };
 
 #[derive(Subcommand)]
@@ -47,7 +47,10 @@ async fn list(locker: &Locker, prefix: &str, mut output: Output) -> Result<()> {
 
 async fn find(locker: &Locker, key: &str) -> Result<LockInfo> {
     locker.inspect(key).await?.with_context(|| {
-        format!("nobody holds the lock {key:?}; a name is exact, and is given without the store's prefix")
+        format!(
+            "nobody holds the lock {}; a name is exact, and is given without the store's prefix",
+            quoted(key)
+        )
     })
 }
 
@@ -64,9 +67,13 @@ fn show(lock: &LockInfo, mut output: Output) -> Result<()> {
 async fn release(locker: &Locker, key: &str, mut output: Output) -> Result<()> {
     let lock = find(locker, key).await?;
     note("waiting for the holders to let go, which can take one of their leases");
-    ensure!(locker.force_release(key).await?, "the holders of {key:?} had let go, so nothing was changed");
+    ensure!(
+        locker.force_release(key).await?,
+        "the holders of {} had let go, so nothing was changed",
+        quoted(key)
+    );
     let holders = lock.holders.iter().map(name).collect::<Vec<_>>().join(", ");
-    let sentence = format!("Took the lock {key:?} from {holders}.");
+    let sentence = format!("Took the lock {} from {holders}.", quoted(key));
     Ok(output.say(&json!({ "released": lock.json() }), &sentence)?)
 }
 

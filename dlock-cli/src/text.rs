@@ -30,6 +30,11 @@ pub(crate) fn escaped(text: &str) -> String {
     printable(&text.replace('\\', "\\\\"))
 }
 
+/// For a key in a sentence.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("\"{}\"", escaped(text))
+}
+
 pub(crate) fn duration(time: Duration) -> String {
     match time.as_secs() {
         0..60 => format!("{:.1}s", time.as_secs_f64()),

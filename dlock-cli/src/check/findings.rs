@@ -71,7 +71,8 @@ impl Deployment {
 
     fn on_redis(&mut self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        if self.option("eviction") == "accept" {
+        let accepts_eviction = self.option("eviction") == "accept";
+        if accepts_eviction {
             findings.extend([
                 NotGuaranteed(
                     "With `eviction=accept`, a full server can drop a held lock or a record.".into(),
@@ -85,6 +86,9 @@ impl Deployment {
                 Change("Allow `INFO`, and take `info=off` out of the URL."),
             ]);
             return findings;
+        }
+        if !accepts_eviction {
+            findings.push(Guaranteed("Eviction costs no lock and no record under this server's policy."));
         }
         match self.lacking(|server| server.is_durable, "does not sync each write to disk") {
             None => findings.push(Guaranteed("What Redis has stored survives its restart.")),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     output::{Listed, Output},
-    text::{self, or_dash},
+    text::{self, or_dash, quoted},
 };
 
 impl Listed for RecordInfo {
@@ -55,7 +55,7 @@ pub(super) fn show(id: RecordId, record: Record, mut output: Output) -> Result<(
 /// Names a record in a sentence.
 pub(super) fn describe(info: &RecordInfo) -> String {
     match &info.origin {
-        Some(Origin { key, route, .. }) => format!("the key {key:?} of {route}"),
+        Some(Origin { key, route, .. }) => format!("the key {} of {route}", quoted(key)),
         None => format!("the record {}", info.id),
     }
 }

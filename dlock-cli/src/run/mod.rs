@@ -36,8 +36,12 @@ const SIGNALLED: i32 = 128;
 #[derive(Args)]
 pub(crate) struct Job {
     /// The lock's name. With several, it takes all or none
-    #[arg(required = true, value_name = "KEY")]
+    #[arg(required_unless_present = "named_keys", value_name = "KEY")]
     keys: Vec<String>,
+
+    /// The same, for a name that starts with a dash
+    #[arg(long = "key", value_name = "KEY", allow_hyphen_values = true)]
+    named_keys: Vec<String>,
 
     /// How long to wait for a holder: a duration, `0` or `forever`
     #[arg(long, default_value = "5s", value_name = "DURATION", value_parser = parse_wait)]
@@ -87,7 +91,8 @@ fn parse_wait(text: &str) -> Result<Wait, humantime::DurationError> {
 
 impl Job {
     fn acquire(&self, locker: &Locker) -> Result<Acquire> {
-        let mut acquire = match (&*self.keys, self.shared, self.permits) {
+        let keys = [&*self.keys, &self.named_keys].concat();
+        let mut acquire = match (&*keys, self.shared, self.permits) {
             (keys, false, None) => locker.lock_all(keys),
             ([key], _, Some(count)) => locker.permit(key, count),
             ([key], _, None) => locker.lock_shared(key),

@@ -18,6 +18,9 @@ struct Arguments {
     /// How many faults each scenario gets.
     #[arg(long, default_value_t = 100)]
     faults: usize,
+    /// How many keys a worker tries at once.
+    #[arg(long, default_value_t = 48)]
+    basket: u8,
     /// Progress must resume within two of these.
     #[arg(long, global = true, default_value = "1s", value_parser = humantime::parse_duration)]
     lease: Duration,
@@ -117,7 +120,7 @@ async fn main() -> ExitCode {
     // A runtime each, so that checking one history does not hold up another scenario's proxies.
     let run = |scenario| {
         let plan = Plan::new(std::env::current_exe().unwrap(), scenario, seed.into(), arguments.lease);
-        let plan = Plan { faults: arguments.faults, ..plan };
+        let plan = Plan { faults: arguments.faults, basket: arguments.basket.into(), ..plan };
         tokio::task::spawn_blocking(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             (scenario, runtime.block_on(checker::run(plan)))

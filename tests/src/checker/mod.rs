@@ -35,6 +35,8 @@ pub struct Plan {
     pub seed: u64,
     pub lease: Duration,
     pub workers: u64,
+    /// How many keys a worker tries at once. ZooKeeper has no batches, and gets an eighth of that.
+    pub basket: usize,
     /// The kinds of fault. Each comes once, in a random order, before any comes again.
     pub kinds: Vec<Fault>,
     pub faults: usize,
@@ -56,6 +58,7 @@ impl Plan {
             seed,
             lease,
             workers: 3,
+            basket: 8,
             faults: kinds.len(),
             kinds,
             transfers: 1,

@@ -7,6 +7,9 @@ use tokio::time::sleep;
 
 use super::history::{Event, Hold, Role, now};
 
+/// In microseconds.
+const LOOK_EVERY: u64 = 4000;
+
 pub(super) fn report(event: &Event) {
     // One write for each event, so that a kill loses none and splits none.
     let line = serde_json::to_string(event).unwrap() + "\n";
@@ -53,7 +56,8 @@ impl<'a> Observer<'a> {
                 reported = moment;
                 self.report_interval(last_valid);
             }
-            sleep(duration.min(Duration::from_millis(3))).await;
+            // All of a process's holders look at the same moments, which spares it most wake-ups.
+            sleep(duration.min(Duration::from_micros(LOOK_EVERY - moment % LOOK_EVERY))).await;
         }
         self.report_interval(last_valid);
     }

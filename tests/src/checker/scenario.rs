@@ -41,30 +41,30 @@ const fn by_turns(name: &'static str, topology: Topology, options: &'static str)
     Scenario { by_turns: true, ..scenario(name, topology, options) }
 }
 
-/// Polling is quicker than by default, for more grants in the same time. Those that take longest come first.
+/// Polling is quicker than by default, for more grants in the same time. Heavy and light ones are mixed.
 pub const SCENARIOS: [Scenario; 22] = [
     scenario("sentinel-queue", Topology::Sentinel, "strategy=queue"),
-    scenario("sentinel-poll", Topology::Sentinel, "strategy=poll&backoff=5ms"),
     scenario("cluster-queue", Topology::Cluster, "strategy=queue"),
-    scenario("cluster-timestamp", Topology::Cluster, "strategy=timestamp&backoff=5ms"),
-    by_turns("cluster-turns", Topology::Cluster, "strategy=queue"),
     scenario("postgres", Topology::Postgres, ""),
-    scenario("pgbouncer", Topology::PgBouncer, ""),
-    by_turns("postgres-turns", Topology::Postgres, ""),
     by_turns("replicated-turns", Topology::Replicated, "strategy=queue"),
-    by_turns("redlock-turns", Topology::Redlock, "backoff=10ms"),
-    scenario("redlock", Topology::Redlock, "backoff=10ms"),
-    scenario("tair", Topology::Tair, "backoff=5ms"),
-    scenario("zookeeper-sequential", Topology::ZooKeeper, "strategy=sequential"),
-    scenario("zookeeper-poll", Topology::ZooKeeper, "strategy=poll&backoff=10ms"),
-    scenario("ensemble-sequential", Topology::Ensemble, "strategy=sequential"),
-    scenario("ensemble-watch", Topology::Ensemble, "strategy=watch"),
     scenario("redis-queue", Topology::Redis, "strategy=queue"),
+    scenario("redlock", Topology::Redlock, "backoff=10ms"),
+    scenario("sentinel-poll", Topology::Sentinel, "strategy=poll&backoff=5ms"),
+    scenario("cluster-timestamp", Topology::Cluster, "strategy=timestamp&backoff=5ms"),
+    scenario("pgbouncer", Topology::PgBouncer, ""),
+    scenario("zookeeper-poll", Topology::ZooKeeper, "strategy=poll&backoff=10ms"),
     scenario("redis-poll", Topology::Redis, "strategy=poll&backoff=5ms"),
+    scenario("tair", Topology::Tair, "backoff=5ms"),
+    by_turns("cluster-turns", Topology::Cluster, "strategy=queue"),
+    by_turns("postgres-turns", Topology::Postgres, ""),
+    by_turns("redlock-turns", Topology::Redlock, "backoff=10ms"),
+    scenario("zookeeper-sequential", Topology::ZooKeeper, "strategy=sequential"),
     scenario("redis-timestamp", Topology::Redis, "strategy=timestamp&backoff=5ms"),
     scenario("evicting-queue", Topology::Evicting, "strategy=queue"),
+    scenario("ensemble-sequential", Topology::Ensemble, "strategy=sequential"),
     scenario("replicated-queue", Topology::Replicated, "strategy=queue"),
     scenario("memory", Topology::Memory, ""),
+    scenario("ensemble-watch", Topology::Ensemble, "strategy=watch"),
 ];
 
 impl Scenario {

@@ -70,7 +70,9 @@ impl Stage {
             let url = stage.url(proxies.iter().map(|proxy| proxy.port).collect());
             let (ledger, seed, shapes) = (stage.ledger.url(), plan.seed + index, scenario.has_shapes());
             let Scenario { by_turns, flaw, .. } = scenario;
-            let orders = Orders { url, ledger, lease, seed, shapes, by_turns, transfers_only, flaw };
+            let is_zookeeper = matches!(scenario.topology, Topology::ZooKeeper | Topology::Ensemble);
+            let basket = plan.basket / if is_zookeeper { 8 } else { 1 };
+            let orders = Orders { url, ledger, lease, seed, shapes, by_turns, basket, transfers_only, flaw };
             let program =
                 plan.earlier_program.as_ref().filter(|_| index == 0).unwrap_or(&plan.program).clone();
             stage.workers.push(Worker { process: stage.spawn(&program, &orders), proxies, program, orders });

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use axum::{Extension, Router, body::Body, routing::post};
 use dlock_core::{Acquire, Builder, Guard, LockError, Locker, records::Records};
 use dlock_tower::{HeldLock, IdempotencyKey, IdempotencyLayer, Key, LockLayer, Scope};
-use rand::{RngExt, SeedableRng, rngs::SmallRng};
+use futures_util::future::join_all;
+use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::index::sample};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::AsyncReadExt,
@@ -25,6 +26,7 @@ use super::{
 const COUNTERS: usize = 6;
 const ACCOUNTS: usize = 3;
 const CAMPS: usize = 6;
+const ITEMS: usize = 500;
 /// A lease that is counted wrongly shows only in a hold that outlasts a whole fault, as this key's do.
 pub(super) const SEAT: &str = "seat";
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -37,6 +39,7 @@ pub struct Orders {
     pub seed: u64,
     pub shapes: bool,
     pub by_turns: bool,
+    pub basket: usize,
     pub transfers_only: bool,
     pub flaw: Option<Flaw>,
 }
@@ -79,6 +82,8 @@ enum Job {
     Sit,
     /// One key that many want by turns.
     Sale,
+    /// Tries many keys at once, so that faults meet full batches.
+    Basket,
     Catalog,
     Export,
     Request,
@@ -101,6 +106,7 @@ pub async fn work(orders: Orders) {
             (Job::Count, 6),
             (Job::Camp, CAMPS),
             (Job::Sit, 1),
+            (Job::Basket, 1),
             (Job::Request, 2),
             (Job::SoleOrder, 1),
         ]);
@@ -155,6 +161,7 @@ impl Worker {
                 if random.random_ratio(1, 4) { Role::Exclusive } else { Role::Reader },
             ),
             Job::Export => (vec!["exports".into()], Role::Permit),
+            Job::Basket => return self.fill_basket(random).await,
             Job::Request => return self.request(random).await,
             Job::SoleOrder => {
                 return self.post("/orders", format!("sole-{}", random.random::<u64>()), random).await;
@@ -185,6 +192,19 @@ impl Worker {
         if random.random_ratio(3, 4) {
             _ = guard.release().await;
         }
+        Some(())
+    }
+
+    async fn fill_basket(&self, random: &mut SmallRng) -> Option<()> {
+        let items = sample(random, ITEMS, self.orders.basket).into_iter();
+        let (keys, locker) = (Vec::from_iter(items.map(|item| [format!("item:{item}")])), &self.locker);
+        let guards = join_all(keys.iter().map(|[key]| locker.try_lock(key).into_future())).await;
+        let held = keys.iter().zip(&guards).filter_map(|(key, guard)| Some((key, guard.as_ref().ok()?)));
+        let observers = Vec::from_iter(held.map(|(key, guard)| Observer::new(guard, key, Role::Exclusive)));
+        sleep(MILLISECOND * 20).await;
+        observers.iter().for_each(|observer| observer.report_interval(observer.valid_at()));
+        join_all(guards.into_iter().flatten().map(Guard::release)).await;
+        sleep(MILLISECOND * 120).await;
         Some(())
     }
 

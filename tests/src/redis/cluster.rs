@@ -59,6 +59,8 @@ impl Cluster {
                 let peers: String = node.try_run("CLUSTER NODES").await.unwrap_or_default();
                 state.contains("cluster_state:ok")
                     && !peers.contains("fail")
+                    // A node that does not know whose replica another is denies it its vote.
+                    && !peers.contains("slave - ")
                     && peers.matches("slave").count() == self.nodes.len().saturating_sub(3)
                     && node.info("master_link_status").await != "down"
             })

@@ -155,3 +155,11 @@ log(interrupts(30))";
     assert_eq!(status_of(&mut terminal).await, Some(0));
     assert_eq!(ctl.read("log"), "yes\ninterrupt\nquiet\ninterrupt\n");
 }
+
+#[tokio::test]
+async fn a_key_may_start_with_a_dash() {
+    let redis = Redis::start().await;
+    let (ctl, locker) = (Ctl::on(redis.url()), Locker::connect(redis.url()).await.unwrap());
+    let _held = locker.lock("-job").await.unwrap();
+    ctl.run("--key -job --wait 0", "true").await.assert_fails(75, "-job");
+}

@@ -133,6 +133,25 @@ async fn a_failover_without_the_wait_command_pauses_for_what_the_replica_lacks()
 }
 
 #[tokio::test]
+async fn a_primary_that_steps_down_is_not_taken_to_lack_the_wait_command() {
+    let (redis, asked) = (Redis::start().await, Mutex::new(0));
+    let step_down_once = move |words: &mut Words| {
+        let mut asked = asked.lock();
+        match (&words[0][..], *asked) {
+            (b"WAIT", 0) => {
+                answer_with(words, "return {err = 'ERR WAIT cannot be used with replica instances'}")
+            }
+            (b"INFO", 1) => answer_with(words, "return 'role:slave'"),
+            _ => return,
+        }
+        *asked += 1;
+    };
+    let (port, _proxy) = rewriter(redis.port, step_down_once).await;
+    let _locker = connect(Strategy::Queue.url([port]), LEASE).await;
+    assert_ne!(redis.info("cmdstat_wait").await, "");
+}
+
+#[tokio::test]
 async fn members_of_a_redlock_are_told_apart_whatever_their_run_ids() {
     let servers = join_all((0..3).map(|_| Redis::start())).await;
     let proxies = join_all([0, 1, 2, 2].map(|index| rewriter(servers[index].port, made_up_info("0")))).await;

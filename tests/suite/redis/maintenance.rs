@@ -74,6 +74,22 @@ async fn a_cluster_failover() {
 }
 
 #[tokio::test]
+async fn a_cluster_failover_and_a_prompt_one_back() {
+    let (cluster, replica) = cluster_and_replica().await;
+    let watcher = connect(cluster.url(), LEASE).await;
+    let there_and_back = async {
+        cluster.promote(replica, "").await;
+        cluster.nodes[replica].until_replicas_online(1).await;
+        // Time for a few heartbeats.
+        let _held = watcher.lock("{order}watched").await.unwrap();
+        assert_busy(watcher.lock("{order}watched").wait(super::LEASE).await);
+        cluster.promote(replica - 3, "").await;
+    };
+    nothing_is_refused(cluster.url(), there_and_back).await;
+    watcher.health().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_sentinel_failover() {
     let group = Sentinel::start().await;
     nothing_is_refused(group.url(), group.fail_over()).await;

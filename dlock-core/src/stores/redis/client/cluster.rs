@@ -174,7 +174,15 @@ impl Cluster {
             }
             ranges.push((range, node));
         }
-        self.nodes.lock().retain(|_, (_, named)| named.elapsed() < NODE_GRACE);
+        // One that has stepped down must start afresh if it returns, as the successor of whoever came between.
+        let has_stepped_down = |address: &Address, node: &Node| {
+            node.session().is_err()
+                && node.trust.last_met.lock().is_some()
+                && ranges.iter().all(|(range, _)| range.primary != *address)
+        };
+        self.nodes.lock().retain(|address, (node, named)| {
+            named.elapsed() < NODE_GRACE && !has_stepped_down(address, node)
+        });
         Ok(())
     }
 

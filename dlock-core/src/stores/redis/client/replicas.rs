@@ -94,6 +94,10 @@ pub(super) async fn try_waiting(config: &Config, link: &Link, trust: &Trust) -> 
     }
     let cannot_wait = match link.ask(redis::cmd("WAIT").arg(0).arg(1)).await {
         Err(error) if error.is_outage() => return Err(error),
+        // A primary that has just stepped down refuses it too.
+        Err(_) if config.reads_info && Server::examine(config, link).await.is_err() => {
+            return Err(LockError::unavailable(format!("{} has stepped down", link.name)));
+        }
         Err(error) if config.replicas.is_some() => {
             let reason =
                 format!("`replicas` needs the WAIT command; allow it, or leave the option out ({error})");

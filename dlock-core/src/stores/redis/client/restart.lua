@@ -11,7 +11,7 @@
 --   spared                  set once any client keeps its keys as spared.lua does, since then all must
 -- ARGV: the server's identity; `1` if the caller has met this server before; for how many ms it has surely
 --       been the only primary; the ms that the caller knows to be owed; its lease; `1` if it spares its
---       keys; `1` if it tallies; `successor` if this server was promoted in place of the caller's last,
+--       keys; `1` if it tallies; `successor` if this server was promoted in place of the caller's last, if any,
 --       `proven` if it also lacks nothing, or `anew` if it is another server with the same identity
 -- Reply: {ms until grants may resume, ms for which a lock of this server may be held, ms since `since`,
 --         `since`, `longest`, 1 if keys are spared, 1 if this server is proven}

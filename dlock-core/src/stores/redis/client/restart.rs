@@ -137,12 +137,14 @@ impl Past {
             Some(old) => succession::lacks_nothing(config, old, server, place).await,
             None => false,
         };
-        let mut beacon = match predecessor {
-            Some(_) if is_proven => meeting.signal(false, age, trust.pause(), "proven").await?,
-            Some(_) => meeting.signal(false, age, owed, "successor").await?,
-            None => meeting.signal(false, age, owed, "").await?,
+        // A client that has met no server here has no more reason to doubt another's proof than a newcomer.
+        let takes_proof = predecessor.is_some() || matches!(self, Self::Unknown(None));
+        let mut beacon = if is_proven {
+            meeting.signal(false, age, trust.pause(), "proven").await?
+        } else {
+            meeting.signal(false, age, owed, if takes_proof { "successor" } else { "" }).await?
         };
-        let is_proven = is_proven || predecessor.is_some() && beacon.is_some_and(|beacon| beacon.is_proven);
+        let is_proven = is_proven || takes_proof && beacon.is_some_and(|beacon| beacon.is_proven);
         let owed = if is_proven { Duration::ZERO } else { owed };
         // A beacon from before the old server was last heard knows nothing of this change.
         let is_stale = beacon.zip(heard).is_some_and(|(beacon, heard)| beacon.age > heard.elapsed());
