@@ -1,11 +1,17 @@
 //! One insert in a PostgreSQL transaction: alone, made exactly-once by hand, and under dlock's layer.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use axum::{Router, extract::State, http::HeaderMap, routing::post, serve::ListenerExt};
+use axum::{
+    Router,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+    routing::post,
+    serve::ListenerExt,
+};
 use dlock_core::{
     LockError, Locker, distributed_lock,
-    records::{KeyKind, record_id},
+    records::{KeyKind, ReplyEncoder, record_id, scope_digest},
 };
 use dlock_tests::{postgres::Postgres as Server, redis::Redis};
 use dlock_tower::{IdempotencyLayer, Scope, Tx};
@@ -18,13 +24,22 @@ use crate::{
     report::Report,
 };
 
-const ROUTES: [&str; 3] = ["/dlock", "/by-hand", "/bare"];
+const ROUTES: [&str; 4] = ["/dlock", "/by-hand", "/least", "/bare"];
 const ACCOUNTS: u64 = 10_000;
 
 const LOOK_UP: &str = "SELECT fingerprint, reply FROM dlock_records WHERE id = $1 AND expires_at > now()";
-const FENCE: &str = "INSERT INTO dlock_fences AS fence VALUES ($1, $2, now(), 'infinity') \
-                     ON CONFLICT (name) DO UPDATE SET token = $2 WHERE fence.token <= $2";
-const RECORD: &str = "INSERT INTO dlock_records VALUES ($1, $1, '', '', '', '', 0, now() + interval '1 day')";
+const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 10000";
+const FENCE: &str = "INSERT INTO dlock_fences AS fence \
+                     VALUES ($1, $2, clock_timestamp(), date_trunc('hour', clock_timestamp()) + interval '3 h') \
+                     ON CONFLICT (name) DO UPDATE \
+                     SET token = $2, raised_at = clock_timestamp(), expires_at = excluded.expires_at \
+                     WHERE fence.token <= $2";
+const RECORD: &str =
+    "INSERT INTO dlock_records VALUES ($1, $2, $3, $4, $5, $6, $7, clock_timestamp() + interval '1 day')";
+const LEAST_FENCE: &str = "INSERT INTO dlock_fences AS fence VALUES ($1, $2, now(), 'infinity') \
+                           ON CONFLICT (name) DO UPDATE SET token = $2 WHERE fence.token <= $2";
+const EMPTY_RECORD: &str =
+    "INSERT INTO dlock_records VALUES ($1, $1, '', '', '', '', 0, now() + interval '1 day')";
 const FILL: &str = "INSERT INTO dlock_records \
                     SELECT sha256(int4send(n)), sha256(''), repeat('reply', 20)::bytea, 'key', 'POST /orders', \
                     '1|host|', 0, now() + interval '1 day' FROM generate_series(1, 1000000) AS n";
@@ -55,16 +70,36 @@ async fn bare(State(app): State<App>, headers: HeaderMap) -> Result<(), LockErro
     Ok(transaction.commit().await?)
 }
 
-/// The least that works: no lock for the key, no fingerprint and no stored reply.
+/// The look-up, fence and insert of docs/sql-tables.md, on one connection and with no lock for the key.
 async fn by_hand(State(app): State<App>, headers: HeaderMap) -> Result<(), LockError> {
+    const ROUTE: &str = "POST /by-hand";
     let (id, account) = (record_id(KeyKind::Job, [0; 32], key(&headers)), account(&headers));
     let lock = app.locker.lock(format!("by-hand:{account}")).await?;
-    let mut transaction = app.pool.begin().await?;
+    let mut transaction = app.pool.begin_with(BEGIN).await?;
     assert!(query(LOOK_UP).bind(id).fetch_optional(&mut *transaction).await?.is_none());
     let fence = query(FENCE).bind(lock.key().as_bytes()).bind(lock.token() as i64);
     assert_eq!(fence.execute(&mut *transaction).await?.rows_affected(), 1);
     insert(&mut *transaction, account).await?;
-    query(RECORD).bind(id).execute(&mut *transaction).await?;
+    let reply = ReplyEncoder::new(StatusCode::OK, &HeaderMap::new(), 0, 0).whole(&HeaderMap::new());
+    let record = query(RECORD).bind(id).bind(scope_digest([ROUTE])).bind(&*reply);
+    let origin = [key(&headers), ROUTE, "1|host|"].map(str::as_bytes);
+    let record = origin.into_iter().fold(record, |record, text| record.bind(text));
+    record.bind(UNIX_EPOCH.elapsed().unwrap().as_millis() as i64).execute(&mut *transaction).await?;
+    lock.check()?;
+    transaction.commit().await?;
+    lock.release().await
+}
+
+/// The least that stops a second run. It could not replay a reply or notice a reused key.
+async fn least(State(app): State<App>, headers: HeaderMap) -> Result<(), LockError> {
+    let (id, account) = (record_id(KeyKind::Job, [0; 32], key(&headers)), account(&headers));
+    let lock = app.locker.lock(format!("least:{account}")).await?;
+    let mut transaction = app.pool.begin().await?;
+    assert!(query(LOOK_UP).bind(id).fetch_optional(&mut *transaction).await?.is_none());
+    let fence = query(LEAST_FENCE).bind(lock.key().as_bytes()).bind(lock.token() as i64);
+    assert_eq!(fence.execute(&mut *transaction).await?.rows_affected(), 1);
+    insert(&mut *transaction, account).await?;
+    query(EMPTY_RECORD).bind(id).execute(&mut *transaction).await?;
     transaction.commit().await?;
     lock.release().await
 }
@@ -89,7 +124,8 @@ pub async fn run(report: &mut Report, rounds: Rounds, redis: &Redis) {
     let (locker, pool) =
         (Locker::connect(redis.url()).await.unwrap(), pool.connect(&server.url()).await.unwrap());
     let once = IdempotencyLayer::transactional(&locker, pool.clone(), Scope::everyone()).await.unwrap();
-    let routes = ROUTES.into_iter().zip([post(through_dlock).layer(once), post(by_hand), post(bare)]);
+    let routes =
+        ROUTES.into_iter().zip([post(through_dlock).layer(once), post(by_hand), post(least), post(bare)]);
     let app = routes.fold(Router::new(), |app, (path, route)| app.route(path, route));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, app) = (listener.local_addr().unwrap(), app.with_state(App { locker, pool }));
@@ -97,10 +133,11 @@ pub async fn run(report: &mut Report, rounds: Rounds, redis: &Redis) {
 
     let rounds = Rounds { count: rounds.count * 3, length: rounds.length / 4, ..rounds };
     let mut compare = async |work: &str| {
-        let rates: [_; 3] =
+        let rates: [_; 4] =
             rounds.alternate(async |route| load(address, ROUTES[route], "", rounds.length).await).await;
-        let [ours, by_hand, bare] = rates.map(median);
+        let [ours, by_hand, least, bare] = rates.map(median);
         report.add(work, "requests/s", ours, Some(("the same by hand", by_hand)));
+        report.add(work, "requests/s", ours, Some(("the least by hand", least)));
         report.add(work, "requests/s", ours, Some(("the bare transaction", bare)));
     };
     // Until every account has its fence.
