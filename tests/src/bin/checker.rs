@@ -1,6 +1,6 @@
 //! A long run of the fault checker. docs/contributing/testing.md describes it.
 
-use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
+use std::{num::NonZeroUsize, process::ExitCode, thread::available_parallelism, time::Duration};
 
 use clap::{Parser, Subcommand};
 use dlock_tests::checker::{self, Plan, SCENARIOS, Scenario, purchases};
@@ -24,8 +24,8 @@ struct Arguments {
     /// Progress must resume within two of these.
     #[arg(long, global = true, default_value = "1s", value_parser = humantime::parse_duration)]
     lease: Duration,
-    /// How many scenarios run at once.
-    #[arg(long, default_value = "4")]
+    /// How many scenarios run at once. Each keeps a core busy, and a starved one fails for lack of progress.
+    #[arg(long, default_value_t = available_parallelism().unwrap())]
     jobs: NonZeroUsize,
     #[arg(long, hide = true)]
     worker: Option<String>,

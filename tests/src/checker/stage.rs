@@ -14,7 +14,7 @@ use dlock_core::{
 };
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     Plan,
@@ -159,17 +159,16 @@ impl Stage {
             self.history.lock().idle_workers == self.workers.len()
         })
         .await;
-        let mut left = Vec::new();
-        let empty = async {
-            loop {
-                left = self.stored(&observer).await;
-                if left.is_empty() {
-                    return;
-                }
-                sleep(Duration::from_millis(50)).await;
+        let deadline = Instant::now() + self.lease * 3 / 5;
+        let left = loop {
+            // A listing that began sooner may show a lock whose window had not ended.
+            let is_final = Instant::now() >= deadline;
+            let left = self.stored(&observer).await;
+            if left.is_empty() || is_final {
+                break left;
             }
+            sleep_until(deadline.min(Instant::now() + Duration::from_millis(50))).await;
         };
-        _ = timeout(self.lease * 3 / 5, empty).await;
         let records = all_records(&observer).await;
         let left = left.into_iter().map(|what| format!("left behind: {what}"));
         left.chain(self.history.lock().wedged(&records)).collect()
