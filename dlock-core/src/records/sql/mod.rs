@@ -242,9 +242,10 @@ where
     F: Future<Output = Result<T, E>>,
     E: From<LockError>,
 {
-    match unit.run(work(unit.tx())).await.unwrap_or_else(|lost| Err(lost.into())) {
-        Ok(output) => Ok(unit.commit(&[]).await?.is_none().then_some(output)),
-        Err(error) => unit.roll_back().await.map(|_| None).ok_or(error),
+    // Boxed, or a transaction inside another overflows a debug build's stack.
+    match Box::pin(unit.run(work(unit.tx()))).await.unwrap_or_else(|lost| Err(lost.into())) {
+        Ok(output) => Ok(Box::pin(unit.commit(&[])).await?.is_none().then_some(output)),
+        Err(error) => Box::pin(unit.roll_back()).await.map(|_| None).ok_or(error),
     }
 }
 
