@@ -14,7 +14,7 @@ use dlock_core::{
 };
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::{
     Plan,
@@ -159,27 +159,36 @@ impl Stage {
             self.history.lock().idle_workers == self.workers.len()
         })
         .await;
-        let deadline = Instant::now() + self.lease * 3 / 5;
-        let left = loop {
-            // A listing that began sooner may show a lock whose window had not ended.
-            let is_final = Instant::now() >= deadline;
-            let left = self.stored(&observer).await;
-            if left.is_empty() || is_final {
-                break left;
-            }
-            sleep_until(deadline.min(Instant::now() + Duration::from_millis(50))).await;
+        // Where keys are swept, those of a killed worker stay for minutes.
+        let left = if self.servers.redis().is_empty() || self.topology == Topology::Evicting {
+            self.locks_left(&observer).await
+        } else {
+            self.keys_left().await
         };
         let records = all_records(&observer).await;
         let left = left.into_iter().map(|what| format!("left behind: {what}"));
         left.chain(self.history.lock().wedged(&records)).collect()
     }
 
-    async fn stored(&self, observer: &Locker) -> Vec<String> {
-        // Where keys are swept, those of a killed worker stay for minutes.
-        if self.servers.redis().is_empty() || self.topology == Topology::Evicting {
-            let locks = observer.list("").limit(1000).await.unwrap().locks;
-            return locks.into_iter().map(|lock| format!("{lock:?}")).collect();
-        }
+    async fn locks_left(&self, observer: &Locker) -> Vec<String> {
+        let mut left = vec!["unknown, since no listing ended in time".to_owned()];
+        let empty = async {
+            loop {
+                let locks = observer.list("").limit(1000).await.unwrap().locks;
+                left = locks.into_iter().map(|lock| format!("{lock:?}")).collect();
+                if left.is_empty() {
+                    return;
+                }
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        _ = timeout(self.lease * 3 / 5, empty).await;
+        left
+    }
+
+    /// Looks once, since a long run's records make `KEYS` too slow to poll. It shows the moment when it began.
+    async fn keys_left(&self) -> Vec<String> {
+        sleep(self.lease * 11 / 20).await;
         let keys = join_all(self.servers.redis().into_iter().map(Redis::keys)).await.concat();
         // `replicated` lasts a millisecond, but an idle `Locker` writes it again at each heartbeat.
         // The inbox of a killed worker lasts for 3 s.
