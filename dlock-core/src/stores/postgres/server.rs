@@ -185,7 +185,11 @@ impl Server {
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = {schema}; \
              SET LOCAL statement_timeout = {limit}; SET LOCAL tcp_user_timeout = {limit};"
         );
-        let begin = format!("BEGIN; {preamble} SET LOCAL idle_in_transaction_session_timeout = {limit}");
+        // A custom plan would copy the bound bytes into itself, several times over.
+        let begin = format!(
+            "BEGIN; {preamble} SET LOCAL idle_in_transaction_session_timeout = {limit}; \
+             SET LOCAL plan_cache_mode = force_generic_plan"
+        );
         let primary = Primary { host, schema, epoch: 0 };
         let mut session = Session { connection, primary, client, generation, preamble, begin };
         match self.open(&mut session, generation).await {
