@@ -1,12 +1,12 @@
 //! What only PostgreSQL does, and the ways in which it is deployed.
 
-use std::time::Duration;
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use dlock_core::{LockError, Locker, records::sql::SqlRecords};
 use dlock_tests::{database::Database, eventually, postgres::PgBouncer, soon};
 use dlock_tower::Tx;
-use futures_util::{TryStreamExt, future::join_all};
-use sqlx::{Executor, PgPool, Postgres, SqlSafeStr, Statement, postgres::PgConnectOptions};
+use futures_util::{FutureExt, TryStreamExt, future::join_all};
+use sqlx::{Connection, Executor, PgPool, Postgres, SqlSafeStr, Statement, postgres::PgConnectOptions};
 use tokio::time::sleep;
 
 use super::support::*;
@@ -52,6 +52,19 @@ async fn a_swallowed_error_on_the_bare_connection_is_no_success() {
     assert_names(shop.records.transaction(careless).await, "store", "aborted");
     assert_names(shop.records.once("jobs", "k", careless).await, "store", "aborted");
     assert_eq!(shop.committed().await, (0, 0));
+}
+
+#[tokio::test]
+async fn nothing_commits_on_a_loan_whose_transaction_has_ended() {
+    let shop = Shop::<Postgres>::open().await;
+    let work = shop.records.once("jobs", "k", async |mut tx| {
+        let mut connection = tx.connection().await?;
+        connection.begin().now_or_never();
+        Ok::<_, LockError>(Postgres::run_on(&mut connection, ORDER).await?)
+    });
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    assert_eq!(shop.committed().await, (0, 0));
+    assert!(outcome.is_err());
 }
 
 #[tokio::test]

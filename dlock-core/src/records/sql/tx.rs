@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream, stream::BoxStream};
-use sqlx::{Describe, Either, Execute, Executor, SqlStr};
+use sqlx::{Connection, Describe, Either, Execute, Executor, SqlStr};
 use tokio::sync::MutexGuard;
 
 use super::{
@@ -34,6 +34,10 @@ pub struct Tx<DB: Dialect> {
 }
 
 /// The connection of a [`Tx`], inside its transaction.
+///
+/// # Panics
+///
+/// If it is used after sqlx has rolled the transaction back, which it does when a `begin()` fails or is dropped.
 pub struct TxConnection<'a, DB: Dialect> {
     session: &'a Session<DB>,
     state: MutexGuard<'a, State<DB>>,
@@ -209,7 +213,13 @@ impl<DB: Dialect> Deref for TxConnection<'_, DB> {
 
 impl<DB: Dialect> DerefMut for TxConnection<'_, DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
-        self.state.connection()
+        let connection = self.state.connection();
+        // The next statement would commit by itself, and there is no way to return an error from here.
+        assert!(
+            connection.is_in_transaction(),
+            "a `begin()` that failed or was dropped ended the transaction"
+        );
+        connection
     }
 }
 
