@@ -56,10 +56,16 @@ async fn a_swallowed_error_on_the_bare_connection_is_no_success() {
 
 #[tokio::test]
 async fn nothing_commits_on_a_loan_whose_transaction_has_ended() {
+    const GATE: &str = "SELECT pg_advisory_xact_lock(1)";
     let shop = Shop::<Postgres>::open().await;
+    let mut gate = shop.pool.begin().await.unwrap();
+    gate.execute(GATE).await.unwrap();
     let work = shop.records.once("jobs", "k", async |mut tx| {
         let mut connection = tx.connection().await?;
+        // The server waits at the gate, or it could answer before `begin()` is cancelled.
+        connection.execute(GATE).now_or_never();
         connection.begin().now_or_never();
+        gate.rollback().await?;
         Ok::<_, LockError>(Postgres::run_on(&mut connection, ORDER).await?)
     });
     let outcome = AssertUnwindSafe(work).catch_unwind().await;
