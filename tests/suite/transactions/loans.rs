@@ -11,6 +11,7 @@ use super::support::*;
 
 on_each_database! {
     a_dropped_savepoint_never_parts_the_work_from_its_record
+    a_borrower_cannot_commit_the_work_without_its_record
     a_lock_that_could_not_fence_is_refused
     a_clone_does_not_wait_for_a_loan_for_ever
     a_transaction_does_not_wait_for_the_one_around_it
@@ -26,6 +27,17 @@ async fn a_dropped_savepoint_never_parts_the_work_from_its_record<DB: Db>(shop: 
         _ = outcome.await;
         let (orders, records) = shop.committed().await;
         assert_eq!(orders, records, "{key}");
+    }
+}
+
+async fn a_borrower_cannot_commit_the_work_without_its_record<DB: Db>(shop: Shop<DB>) {
+    for (last_statement, committed) in [("COMMIT", (0, 0)), ("SELECT 1", (1, 1))] {
+        let work = shop.records.once("jobs", "k", async |mut tx| {
+            DB::run_on(&mut *tx.connection().await?, ORDER).await?;
+            Ok::<_, LockError>(DB::run_on(&mut *tx.connection().await?, last_statement).await?)
+        });
+        assert_eq!(work.await.is_err(), last_statement == "COMMIT");
+        assert_eq!(shop.committed().await, committed, "{last_statement}");
     }
 }
 

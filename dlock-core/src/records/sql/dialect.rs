@@ -21,6 +21,9 @@ pub trait Driver: Database {
     /// Fails unless the transaction is open and can commit all that was done in it.
     const CHECK_INTACT: &'static str;
 
+    /// What undoes `ban_commits`, if that takes a statement.
+    const LIFT_BAN: Option<&'static str>;
+
     /// Checks or makes the tables.
     fn prepare_tables(
         connection: &mut Self::Connection,
@@ -50,8 +53,7 @@ pub trait Driver: Database {
         statements: &'static str,
     ) -> BoxFuture<'a, sqlx::Result<()>>;
 
-    /// If the database can end a transaction by itself and go on without one, lets nothing commit while
-    /// `ban` lives.
+    /// Makes a commit of the open transaction fail, until `LIFT_BAN` has run and `ban` has been dropped.
     fn ban_commits(connection: &mut Self::Connection, ban: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>>;
 
     fn bytes_at(row: &Self::Row, column: usize) -> sqlx::Result<&[u8]>;

@@ -16,6 +16,8 @@ impl Driver for Postgres {
     // After a failed statement, `COMMIT` itself would roll back without an error.
     const CHECK_INTACT: &'static str = "SAVEPOINT dlock_check; RELEASE dlock_check";
 
+    const LIFT_BAN: Option<&'static str> = Some("CLOSE dlock_ban");
+
     fn prepare_tables(
         connection: &mut PgConnection,
         create: bool,
@@ -35,8 +37,11 @@ impl Driver for Postgres {
         connection.cached_statements_size() > 0
     }
 
-    fn ban_commits(_: &mut PgConnection, _: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>> {
-        Box::pin(async { Ok(()) })
+    /// `COMMIT` runs the query of a held cursor, and this one fails.
+    fn ban_commits(connection: &mut PgConnection, _: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>> {
+        let ban = "DECLARE dlock_ban CURSOR WITH HOLD FOR \
+                   SELECT current_setting('only dlock may COMMIT this transaction')";
+        Self::run_raw(connection, ban)
     }
 
     plumbing!();

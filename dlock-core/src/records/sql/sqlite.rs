@@ -17,6 +17,8 @@ impl Driver for Sqlite {
     const CHECK_INTACT: &'static str =
         "RELEASE dlock_transaction_is_intact; SAVEPOINT dlock_transaction_is_intact";
 
+    const LIFT_BAN: Option<&'static str> = None;
+
     fn prepare_tables(
         connection: &mut SqliteConnection,
         create: bool,
@@ -31,6 +33,7 @@ impl Driver for Sqlite {
         true
     }
 
+    /// This also stops the statements that follow a rollback, which SQLite can start by itself.
     fn ban_commits(connection: &mut SqliteConnection, ban: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>> {
         Box::pin(async move {
             connection.lock_handle().await?.set_commit_hook(move || ban.strong_count() == 0);

@@ -64,15 +64,16 @@ impl<DB: Dialect> Tx<DB> {
     ///
     /// Give it back soon. Meanwhile a new lock is refused, since it could not be fenced, and clones wait.
     /// Nothing tells PostgreSQL that this process is alive, so it ends a transaction that is idle for a lease.
-    /// On SQLite this replaces the connection's commit hook.
+    /// A `COMMIT` on it fails. For that, it gets a cursor named `dlock_ban` on PostgreSQL, and its commit hook
+    /// is replaced on SQLite.
     pub async fn connection(&mut self) -> sqlx::Result<TxConnection<'_, DB>> {
         let mut state = self.session.enter(None).await.map_err(wrap)?;
+        state.may_be_broken = true;
         if state.commit_ban.is_none() {
             let ban = Arc::default();
             DB::ban_commits(state.connection(), Arc::downgrade(&ban)).await?;
             state.commit_ban = Some(ban);
         }
-        state.may_be_broken = true;
         self.session.locks.set_lent(true);
         Ok(TxConnection { session: &self.session, state })
     }

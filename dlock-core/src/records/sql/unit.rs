@@ -126,7 +126,11 @@ impl<DB: Dialect> UnitOfWork<DB> {
         if state.open.is_none() && self.key.is_none() {
             return Ok(true);
         }
+        let lift_ban = DB::LIFT_BAN.filter(|_| state.commit_ban.is_some());
         let connection = session.prepare(&mut state).await?;
+        if let Some(lift_ban) = lift_ban {
+            DB::run_raw(connection, lift_ban).await?;
+        }
         if let Some(key) = &self.key
             && !session.store.insert(connection, key, reply).await?
         {
