@@ -12,6 +12,7 @@ use super::support::*;
 on_each_database! {
     a_dropped_savepoint_never_parts_the_work_from_its_record
     a_borrower_cannot_commit_the_work_without_its_record
+    a_borrower_that_ignores_its_failed_commit_commits_nothing
     a_lock_that_could_not_fence_is_refused
     a_clone_does_not_wait_for_a_loan_for_ever
     a_transaction_does_not_wait_for_the_one_around_it
@@ -39,6 +40,19 @@ async fn a_borrower_cannot_commit_the_work_without_its_record<DB: Db>(shop: Shop
         assert_eq!(work.await.is_err(), last_statement == "COMMIT");
         assert_eq!(shop.committed().await, committed, "{last_statement}");
     }
+}
+
+async fn a_borrower_that_ignores_its_failed_commit_commits_nothing<DB: Db>(shop: Shop<DB>) {
+    let work = shop.records.once("jobs", "k", async |mut tx| {
+        let mut connection = tx.connection().await?;
+        for statement in [ORDER, "COMMIT", ORDER] {
+            _ = DB::run_on(&mut connection, statement).await;
+        }
+        Ok::<_, LockError>(())
+    });
+    assert!(work.await.is_err());
+    assert_eq!(shop.committed().await, (0, 0));
+    assert_eq!(shop.records.once("jobs", "k", place).await, Ok(Some(())));
 }
 
 async fn a_lock_that_could_not_fence_is_refused<DB: Db>(shop: Shop<DB>) {

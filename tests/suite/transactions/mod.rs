@@ -23,6 +23,7 @@ macro_rules! on_each_database {
     };
 }
 
+mod endings;
 mod fencing;
 mod jobs;
 mod loans;

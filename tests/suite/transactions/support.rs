@@ -29,6 +29,7 @@ use tower::ServiceExt;
 pub(super) trait Db: Dialect {
     const ENGINE: Engine;
     fn run<'a>(tx: &'a mut Tx<Self>, sql: &'static str) -> BoxFuture<'a, Result<(), LockError>>;
+    fn run_script<'a>(tx: &'a mut Tx<Self>, sql: &'static str) -> BoxFuture<'a, Result<(), LockError>>;
     fn run_on<'a>(connection: &'a mut Self::Connection, sql: &'static str)
     -> BoxFuture<'a, sqlx::Result<()>>;
     fn run_in_savepoint<'a>(tx: &'a mut Tx<Self>, sql: &'static str) -> BoxFuture<'a, sqlx::Result<()>>;
@@ -41,6 +42,13 @@ macro_rules! db {
 
             fn run<'a>(tx: &'a mut Tx<Self>, sql: &'static str) -> BoxFuture<'a, Result<(), LockError>> {
                 Box::pin(async move { Ok(sqlx::query(sql).execute(tx).await.map(|_| ())?) })
+            }
+
+            fn run_script<'a>(
+                tx: &'a mut Tx<Self>,
+                sql: &'static str,
+            ) -> BoxFuture<'a, Result<(), LockError>> {
+                Box::pin(async move { Ok(tx.execute(sql).await.map(|_| ())?) })
             }
 
             fn run_on<'a>(

@@ -6,6 +6,7 @@ use std::{sync::Weak, time::Duration};
 use futures_util::future::BoxFuture;
 use sqlx::{AssertSqlSafe, Database, SqlSafeStr, SqlStr};
 
+use super::syntax::Syntax;
 use crate::backend::{Answer, sql::Tables};
 
 /// A database that can keep the records: `sqlx::Postgres` or `sqlx::Sqlite`, each with its feature.
@@ -17,6 +18,8 @@ pub trait Dialect: Driver {
 pub trait Driver: Database {
     /// One transaction writes at a time, and nothing ends one that is left idle.
     const HAS_ONE_WRITER: bool;
+
+    const SYNTAX: Syntax;
 
     /// Fails unless the transaction is open and can commit all that was done in it.
     const CHECK_INTACT: &'static str;

@@ -33,6 +33,7 @@ mod fence;
 mod operate;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod query;
 mod running;
 mod session;
 mod sieve;
@@ -40,6 +41,7 @@ mod sieve;
 mod sqlite;
 mod store;
 mod sweep;
+mod syntax;
 mod tx;
 mod unit;
 

@@ -3,7 +3,10 @@ use std::{sync::Weak, time::Duration};
 use futures_util::future::BoxFuture;
 use sqlx::{Connection, Executor, PgConnection, Postgres, Row, SqlStr};
 
-use super::dialect::{Dialect, Driver, SWEEP_BATCH, Statements, Value, plumbing, statement, tables};
+use super::{
+    dialect::{Dialect, Driver, SWEEP_BATCH, Statements, Value, plumbing, statement, tables},
+    syntax::Syntax,
+};
 use crate::backend::{Answer, sql::Schema};
 
 impl Dialect for Postgres {
@@ -12,6 +15,9 @@ impl Dialect for Postgres {
 
 impl Driver for Postgres {
     const HAS_ONE_WRITER: bool = false;
+
+    const SYNTAX: Syntax =
+        Syntax { quotes: &[('\'', '\''), ('"', '"')], nests_comments: true, has_special_texts: true };
 
     // After a failed statement, `COMMIT` itself would roll back without an error.
     const CHECK_INTACT: &'static str = "SAVEPOINT dlock_check; RELEASE dlock_check";
@@ -37,10 +43,12 @@ impl Driver for Postgres {
         connection.cached_statements_size() > 0
     }
 
-    /// `COMMIT` runs the query of a held cursor, and this one fails.
+    /// `COMMIT` runs the query of a held cursor, and this one fails. The failure ends the session, or
+    /// the statements of a caller that ignores it would commit by themselves.
     fn ban_commits(connection: &mut PgConnection, _: Weak<()>) -> BoxFuture<'_, sqlx::Result<()>> {
         let ban = "DECLARE dlock_ban CURSOR WITH HOLD FOR \
-                   SELECT current_setting('only dlock may COMMIT this transaction')";
+                   SELECT set_config('exit_on_error', 'on', true), \
+                   current_setting('only dlock may COMMIT this transaction')";
         Self::run_raw(connection, ban)
     }
 

@@ -3,7 +3,10 @@ use std::{sync::Weak, time::Duration};
 use futures_util::future::BoxFuture;
 use sqlx::{Executor, SqlStr, Sqlite, SqliteConnection};
 
-use super::dialect::{Dialect, Driver, SWEEP_BATCH, Statements, Value, plumbing, statement, tables};
+use super::{
+    dialect::{Dialect, Driver, SWEEP_BATCH, Statements, Value, plumbing, statement, tables},
+    syntax::Syntax,
+};
 use crate::backend::Answer;
 
 impl Dialect for Sqlite {
@@ -12,6 +15,12 @@ impl Dialect for Sqlite {
 
 impl Driver for Sqlite {
     const HAS_ONE_WRITER: bool = true;
+
+    const SYNTAX: Syntax = Syntax {
+        quotes: &[('\'', '\''), ('"', '"'), ('`', '`'), ('[', ']')],
+        nests_comments: false,
+        has_special_texts: false,
+    };
 
     // Some errors roll the whole transaction back, and its savepoint with it.
     const CHECK_INTACT: &'static str =

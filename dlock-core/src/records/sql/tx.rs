@@ -12,6 +12,7 @@ use tokio::sync::MutexGuard;
 
 use super::{
     dialect::Dialect,
+    query::Query,
     session::{Session, State},
 };
 use crate::{Held, LockError};
@@ -22,7 +23,8 @@ use crate::{Held, LockError};
 /// until the transaction ends. Clones are the same transaction, and their statements take turns.
 ///
 /// Once a statement has failed, the transaction can only roll back. To go on after an error that you
-/// expect, use [`recoverable`](Self::recoverable). `fetch` reads all its rows at once.
+/// expect, use [`recoverable`](Self::recoverable). `fetch` reads all its rows at once. A query that would
+/// end the transaction, such as `COMMIT`, is not sent, and dooms it.
 ///
 /// A failure of dlock's own, such as a stale token, comes as an [`sqlx::Error`] that `LockError::from`
 /// turns back into its [`LockError`].
@@ -118,8 +120,9 @@ fn wrap(error: LockError) -> sqlx::Error {
 }
 
 macro_rules! on_connection {
-    ($tx:ident, |$connection:ident| $call:expr) => {
+    ($tx:ident, $($query:ident,)? |$connection:ident| $call:expr) => {
         Box::pin(async move {
+            $(let $query = Query::checked($query).map_err(|error| wrap($tx.session.fail(error)))?;)?
             let mut state = $tx.before_statement().await?;
             let $connection = state.connection();
             let outcome = $call.await;
@@ -144,7 +147,7 @@ where
         E: 'q + Execute<'q, DB>,
     {
         let all: BoxFuture<'e, sqlx::Result<Vec<_>>> =
-            on_connection!(self, |connection| connection.fetch_many(query).try_collect());
+            on_connection!(self, query, |connection| connection.fetch_many(query).try_collect());
         all.map_ok(|all| stream::iter(all).map(Ok)).try_flatten_stream().boxed()
     }
 
@@ -153,7 +156,7 @@ where
         'c: 'e,
         E: 'q + Execute<'q, DB>,
     {
-        on_connection!(self, |connection| connection.fetch_optional(query))
+        on_connection!(self, query, |connection| connection.fetch_optional(query))
     }
 
     fn prepare_with<'e>(

@@ -1,0 +1,113 @@
+//! As much of SQL as it takes to see where each statement of a text starts.
+#![allow(unreachable_pub, missing_debug_implementations, reason = "a sealed trait names this")]
+
+use std::iter::from_fn;
+
+pub struct Syntax {
+    /// What opens and closes a text or a name. A doubled quote reads as two texts, which does as well.
+    pub(super) quotes: &'static [(char, char)],
+    pub(super) nests_comments: bool,
+    /// `$tag$…$tag$`, and `E'…'` with backslashes.
+    pub(super) has_special_texts: bool,
+}
+
+impl Syntax {
+    /// The text from the start of each statement on.
+    pub(super) fn statements<'a>(&'a self, sql: &'a str) -> impl Iterator<Item = &'a str> {
+        std::iter::successors(Some(sql), |sql| self.after_statement(sql))
+    }
+
+    /// Words, quoted texts and single signs, without spaces and comments.
+    pub(super) fn tokens<'a>(&'a self, mut sql: &'a str) -> impl Iterator<Item = &'a str> {
+        from_fn(move || self.take_token(&mut sql))
+    }
+
+    fn after_statement<'a>(&self, mut sql: &'a str) -> Option<&'a str> {
+        // Nearly every query ends here.
+        sql.find(';')?;
+        let (mut first, mut previous, mut is_in_body) = (None, "", false);
+        loop {
+            let token = self.take_token(&mut sql)?;
+            let is = |word| token.eq_ignore_ascii_case(word);
+            let creates = first.get_or_insert(token).eq_ignore_ascii_case("CREATE");
+            // A trigger's or a function's body has statements of its own, up to an `END` that starts one.
+            let may_close = previous == ";" || previous.eq_ignore_ascii_case("ATOMIC");
+            if creates && opens_body(previous, token) {
+                is_in_body = true;
+            } else if may_close && is("END") {
+                is_in_body = false;
+            } else if is(";") && !is_in_body {
+                return Some(sql);
+            }
+            previous = token;
+        }
+    }
+
+    fn take_token<'a>(&self, sql: &mut &'a str) -> Option<&'a str> {
+        let start = self.skip_blanks(sql);
+        let mut rest = start.chars();
+        let (first, rest) = (rest.next()?, rest.as_str());
+        *sql = if let Some(after) = self.has_special_texts.then(|| after_special_text(start)).flatten() {
+            after
+        } else if let Some((_, close)) = self.quotes.iter().find(|(open, _)| *open == first) {
+            rest.split_once(*close).map_or("", |(_, after)| after)
+        } else if is_in_word(first) {
+            rest.trim_start_matches(|next| is_in_word(next) || next == '$')
+        } else {
+            rest
+        };
+        Some(&start[..start.len() - sql.len()])
+    }
+
+    fn skip_blanks<'a>(&self, mut sql: &'a str) -> &'a str {
+        loop {
+            // SQLite takes a byte order mark for a space.
+            sql = sql.trim_start_matches(|next: char| next.is_ascii_whitespace() || next == '\u{feff}');
+            if let Some(comment) = sql.strip_prefix("--") {
+                sql = comment.split_once('\n').map_or("", |(_, after)| after);
+            } else if let Some(comment) = sql.strip_prefix("/*") {
+                sql = self.after_comment(comment);
+            } else {
+                return sql;
+            }
+        }
+    }
+
+    fn after_comment<'a>(&self, comment: &'a str) -> &'a str {
+        let (mut depth, mut at) = (1, 0);
+        while depth > 0 {
+            (depth, at) = match comment.as_bytes().get(at..at + 2) {
+                None => return "",
+                Some(b"*/") => (depth - 1, at + 2),
+                Some(b"/*") if self.nests_comments => (depth + 1, at + 2),
+                Some(_) => (depth, at + 1),
+            };
+        }
+        &comment[at..]
+    }
+}
+
+fn opens_body(previous: &str, token: &str) -> bool {
+    const OPENINGS: [&str; 7] = ["ATOMIC", "DELETE", "INSERT", "REPLACE", "SELECT", "UPDATE", "WITH"];
+    previous.eq_ignore_ascii_case("BEGIN") && OPENINGS.iter().any(|word| token.eq_ignore_ascii_case(word))
+}
+
+fn is_in_word(sign: char) -> bool {
+    sign.is_ascii_alphanumeric() || sign == '_' || !sign.is_ascii()
+}
+
+fn after_special_text(sql: &str) -> Option<&str> {
+    if let Some(tagged) = sql.strip_prefix('$') {
+        let text = tagged.trim_start_matches(is_in_word).strip_prefix('$')?;
+        return Some(text.split_once(&sql[..sql.len() - text.len()]).map_or("", |(_, after)| after));
+    }
+    let mut text = sql.strip_prefix(['E', 'e'])?.strip_prefix('\'')?.chars();
+    while let Some(next) = text.next() {
+        match next {
+            '\'' if !text.as_str().starts_with('\'') => break,
+            '\'' | '\\' => _ = text.next(),
+            _ => {}
+        }
+    }
+    Some(text.as_str())
+}
