@@ -218,6 +218,10 @@ impl<B: Batches> Shared<B> {
     async fn run(self: Arc<Self>) {
         let mut in_flight = FuturesUnordered::new();
         loop {
+            // Callers that have just been answered are about to ask again, and would make a small batch of their own.
+            if (1..self.max_batch).contains(&self.state.lock().queue.len()) {
+                yield_now().await;
+            }
             {
                 let mut state = self.state.lock();
                 while !state.queue.is_empty() && state.in_flight < self.max_in_flight {

@@ -9,7 +9,7 @@ use redis::{Arg, Cmd};
 
 use super::super::keys::Keys;
 
-const MODULES: [(&str, &str); 12] = [
+const MODULES: [(&str, &str); 13] = [
     ("clock", include_str!("../lua/clock.lua")),
     ("epoch", include_str!("../lua/epoch.lua")),
     ("revocation", include_str!("../lua/revocation.lua")),
@@ -22,6 +22,7 @@ const MODULES: [(&str, &str); 12] = [
     ("inbox", include_str!("../queue/inbox.lua")),
     ("line", include_str!("../queue/line.lua")),
     ("operations", include_str!("../queue/operations.lua")),
+    ("presence", include_str!("../queue/presence.lua")),
 ];
 
 /// Dragonfly refuses the keys that `queue` derives without this. To Redis it is a comment.

@@ -94,7 +94,7 @@ impl Batches for LockBatches {
         // Redis writes last to the client that first had a reply, so this puts a successor's message first.
         let framing =
             Framing { preface: has(Action::PassOn).then_some("PING"), is_acknowledged: has(Action::Confirm) };
-        let is_single = matches!(&batch[..], [Queued { operation: Operation(Action::Acquire | Action::Release, request), .. }] if request.shape == Shape::Exclusive);
+        let is_single = matches!(&batch[..], [Queued { operation: Operation(Action::Acquire | Action::Join | Action::Release | Action::PassOn, request), .. }] if request.shape == Shape::Exclusive);
         let script = if is_single { &SINGLE } else { &BATCH };
         let arguments = |_: &Session, command: &mut Cmd| {
             // An acquire whose caller has left must not be sent: its release may have gone ahead.

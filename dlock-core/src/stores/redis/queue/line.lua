@@ -6,10 +6,6 @@
 local clock, holders, values = require('clock'), require('holders'), require('values')
 local line = {}
 
--- A process that has not checked on its waiters for this long, or for half its lease, has lost them.
--- That is less than a renewed lock has left, so a crashed holder is not succeeded by its own waiter.
-local PRESENCE = '3000'
-
 -- How many more waiters this run may take off lines. The server does nothing else meanwhile.
 local steps_left = 256
 
@@ -39,17 +35,16 @@ end
 
 function line.show_presence(lock, entry)
   local _, inbox, lease = values.shape_inbox_lease(entry)
-  local length = math.min(lease / 2, PRESENCE)
-  redis.call('PEXPIRE', lock.line, PRESENCE)
-  -- In a crowd, another waiter of the same process has only just done the rest.
-  if presence_left(lock, inbox) > 0.9 * length then return end
-  redis.call('HSET', lock.present, inbox, clock.digits(clock.millis() + length))
-  redis.call('PEXPIRE', lock.present, PRESENCE)
-  redis.call('SET', KEYS[1], '', 'PX', PRESENCE)
+  local presence = require('presence')
+  redis.call('PEXPIRE', lock.line, presence.LONGEST)
+  if presence.is_fresh(presence_left(lock, inbox), lease) then return end
+  redis.call('HSET', lock.present, inbox, clock.digits(clock.millis() + presence.length(lease)))
+  redis.call('PEXPIRE', lock.present, presence.LONGEST)
+  redis.call('SET', KEYS[1], '', 'PX', presence.LONGEST)
 end
 
-local function tell(lock, entry, token)
-  require('inbox')(lock.line, entry, string.format('%d %d ', token, #entry) .. entry .. lock.key)
+local function tell(lock, inbox, entry, token)
+  require('inbox')(lock.line, inbox, clock.digits(token), entry, lock.key)
 end
 
 -- Lets in as many from the head of the line as fit, and drops those whose process is gone.
@@ -64,7 +59,7 @@ function line.hand_over(lock, draw_token, asker)
     local is_present = presence_left(lock, inbox) >= 0
     if is_present and not holders.has_room(lock, entry) then break end
     if steps_left == 0 then
-      tell(lock, entry, ASK_AGAIN)
+      tell(lock, inbox, entry, ASK_AGAIN)
       return askers_token, true
     end
     steps_left = steps_left - 1
@@ -72,7 +67,7 @@ function line.hand_over(lock, draw_token, asker)
     if not follower then redis.call('DEL', lock.present) end
     if is_present then
       holders.add(lock, entry, lease)
-      if entry == asker then askers_token = draw_token() else tell(lock, entry, draw_token()) end
+      if entry == asker then askers_token = draw_token() else tell(lock, inbox, entry, draw_token()) end
     else
       redis.call('HDEL', lock.present, inbox)
     end

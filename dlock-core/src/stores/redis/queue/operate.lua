@@ -29,7 +29,7 @@ local function revoke(...)
     if entry and holders.value_of(lock, entry) == value then
       holders.revoke(lock, value, revocation.time_left(value, holders.time_left(lock, entry)))
       local _, inbox = values.shape_inbox_lease(entry)
-      if not is_told[inbox] then require('inbox')(lock.line, entry, 'revoked') end
+      if not is_told[inbox] then require('inbox')(lock.line, inbox, 'revoked') end
       is_told[inbox] = true
     elseif lock.value == value and revocation.owner(value) == 'foreign' then
       redis.call('DEL', lock.key)
