@@ -40,7 +40,7 @@ impl<DB: Dialect> Store<DB> {
         let rows = DB::fetch_bound(connection, &statements.read_fence, &values[..1]).await?;
         let Some(row) = rows.first() else { return Ok(!is_alone) };
         let (highest, age) = (DB::integer_at(row, 0)?, DB::integer_at(row, 1)?.max(0).cast_unsigned());
-        if highest > token && !is_from_another_store(lease, Duration::from_millis(age)).await? {
+        if highest > token && !Box::pin(is_from_another_store(lease, Duration::from_millis(age))).await? {
             return Ok(false);
         }
         if is_alone {

@@ -64,6 +64,10 @@ impl<DB: Dialect> State<DB> {
         &mut self.open.as_mut().expect("the session has been entered").transaction
     }
 
+    pub(super) fn is_prepared(&self) -> bool {
+        self.open.is_some() && !self.may_be_broken && self.unfenced.is_empty()
+    }
+
     pub(super) fn close(&mut self) -> Option<Open<DB>> {
         self.commit_ban = None;
         self.open.take()
@@ -106,7 +110,7 @@ impl<DB: Dialect> Session<DB> {
         self.check()?;
         state.unfenced.extend(self.locks.keep_current());
         state.unfenced.extend(also.into_iter().flat_map(|held| self.locks.keep(held)));
-        if state.open.is_none() || state.may_be_broken || !state.unfenced.is_empty() {
+        if !state.is_prepared() {
             // Boxed, to keep the future of every other statement small.
             Box::pin(self.store.bounded(self.prepare(&mut state))).await.map_err(|error| {
                 tracing::warn!(%error, "a transaction cannot go on");
@@ -131,10 +135,7 @@ impl<DB: Dialect> Session<DB> {
         }
     }
 
-    pub(super) async fn prepare<'a>(
-        &self,
-        state: &'a mut State<DB>,
-    ) -> Result<&'a mut DB::Connection, LockError> {
+    pub(super) async fn prepare(&self, state: &mut State<DB>) -> Result<(), LockError> {
         // The record's unique id is all the fence that a key's lock needs.
         state.unfenced.retain(|lease| !running::is_lock_name(&lease.request.key));
         self.refuse_to_wait_for_outer(&state.unfenced)?;
@@ -159,7 +160,7 @@ impl<DB: Dialect> Session<DB> {
             state.may_be_broken = false;
             state.unfenced.pop();
         }
-        Ok(&mut open.transaction)
+        Ok(())
     }
 
     fn refuse_to_wait_for_outer(&self, unfenced: &[Arc<Lease>]) -> Result<(), LockError> {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use sqlx::{Connection, Pool, SqlStr, Transaction};
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
@@ -148,14 +149,16 @@ impl<DB: Dialect> Store<DB> {
 }
 
 /// A step of ours may wait for a connection, and then for a frozen process to lose its rows.
-async fn bounded<DB: Dialect, T>(
+/// As an `async fn` this would have room for two copies of the step.
+fn bounded<DB: Dialect, T>(
     locker: &Locker,
     pool: &Pool<DB>,
     step: impl Future<Output = Result<T, LockError>>,
-) -> Result<T, LockError> {
+) -> impl Future<Output = Result<T, LockError>> {
     let patience = pool.options().get_acquire_timeout().saturating_add(locker.settings().lease * 2);
-    let late = |_| Err(LockError::unavailable(format!("the database did not answer within {patience:?}")));
-    timeout(patience, step).await.unwrap_or_else(late)
+    let late =
+        move |_| Err(LockError::unavailable(format!("the database did not answer within {patience:?}")));
+    timeout(patience, step).unwrap_or_else(late)
 }
 
 /// A pool keeps trying to connect until its time is up, and then drops the reason.

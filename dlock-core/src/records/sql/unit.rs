@@ -127,7 +127,10 @@ impl<DB: Dialect> UnitOfWork<DB> {
             return Ok(true);
         }
         let lift_ban = DB::LIFT_BAN.filter(|_| state.commit_ban.is_some());
-        let connection = session.prepare(&mut state).await?;
+        if !state.is_prepared() {
+            Box::pin(session.prepare(&mut state)).await?;
+        }
+        let connection = state.connection();
         if let Some(lift_ban) = lift_ban {
             DB::run_raw(connection, lift_ban).await?;
         }
@@ -158,7 +161,7 @@ impl<DB: Dialect> UnitOfWork<DB> {
         })
         .await;
         let record = match &self.key {
-            Some(key) => store.look_up(&key.id).await.ok().flatten(),
+            Some(key) => Box::pin(store.look_up(&key.id)).await.ok().flatten(),
             None => None,
         };
         count(match (self.is_in_doubt, &record) {
