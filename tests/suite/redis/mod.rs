@@ -6,6 +6,7 @@ mod crowds;
 mod elections;
 mod eviction;
 mod failover;
+mod fast_path;
 mod hosted;
 mod idle;
 mod interop;
