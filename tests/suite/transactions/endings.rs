@@ -20,11 +20,16 @@ async fn the_work_cannot_part_itself_from_its_record<DB: Db>(shop: Shop<DB>) {
         "SELECT 'it''s', 1 AS \"it's\";;COMMIT",
         "SELECT CASE WHEN true THEN 1 END; END",
         "CREATE TABLE shifts (begin bigint); COMMIT",
+        "\u{a0}COMMIT\u{a0}",
+        " \x0bCOMMIT",
         "SAVEPOINT mine; ROLLBACK TO mine",
     ];
     let on_this: &[_] = match DB::ENGINE {
         Engine::Postgres => &[
             "ABORT",
+            "-- a note\rCOMMIT",
+            "CREATE TABLE shifts AS SELECT 1 AS begin WITH NO DATA; COMMIT",
+            "SELECT E'a'\n'\\''; COMMIT",
             "COMMIT AND CHAIN",
             "PREPARE /**/ TRANSACTION 'later'",
             "/* /* */ ' */ COMMIT",
@@ -34,6 +39,7 @@ async fn the_work_cannot_part_itself_from_its_record<DB: Db>(shop: Shop<DB>) {
         Engine::Sqlite => &[
             "\u{feff}COMMIT",
             "/* /* */ COMMIT",
+            "CREATE TABLE shifts (begin replace); COMMIT",
             "SELECT 1 AS [it's]; COMMIT",
             "SELECT 1 AS `it's`; COMMIT",
             "CREATE TRIGGER noting AFTER DELETE ON orders BEGIN SELECT 1; END; END",
@@ -69,6 +75,7 @@ async fn the_same_words_elsewhere_end_nothing<DB: Db>(shop: Shop<DB>) {
             "CREATE FUNCTION one() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; END",
         ],
         Engine::Sqlite => &[
+            "EXPLAIN CREATE TEMP TRIGGER other AFTER DELETE ON orders BEGIN VALUES (1); END",
             "SELECT 1 AS [;END], 2 AS `;END`",
             "CREATE TRIGGER noting AFTER DELETE ON orders BEGIN SELECT CASE WHEN true THEN 1 END; END",
         ],

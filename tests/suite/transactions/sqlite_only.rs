@@ -38,3 +38,15 @@ async fn a_file_that_is_read_only_or_busy_is_named() {
     assert_eq!(shop.records.once("jobs", "k", place).await, Ok(Some(())));
     assert_eq!(shop.committed().await, (1, 1));
 }
+
+#[tokio::test]
+async fn a_rollback_that_was_not_recognised_stores_no_success() {
+    let shop = Shop::<Sqlite>::open().await;
+    let work = shop.records.once("jobs", "k", async |mut tx| {
+        place(tx.clone()).await?;
+        // To SQLite the quote is part of a parameter's name.
+        Sqlite::run_script(&mut tx, "SELECT $a('); ROLLBACK").await
+    });
+    assert!(work.await.is_err());
+    assert_eq!(shop.committed().await, (0, 0));
+}

@@ -19,7 +19,11 @@ pub trait Driver: Database {
     /// One transaction writes at a time, and nothing ends one that is left idle.
     const HAS_ONE_WRITER: bool;
 
-    const SYNTAX: Syntax;
+    /// Each way in which the database may read a text.
+    const SYNTAXES: &'static [Syntax];
+
+    /// Whether a statement costs no round trip.
+    const IS_IN_PROCESS: bool;
 
     /// Fails unless the transaction is open and can commit all that was done in it.
     const CHECK_INTACT: &'static str;

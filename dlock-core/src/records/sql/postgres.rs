@@ -9,6 +9,15 @@ use super::{
 };
 use crate::backend::{Answer, sql::Schema};
 
+const SYNTAX: Syntax = Syntax {
+    quotes: &[('\'', '\''), ('"', '"')],
+    line_ends: &['\n', '\r'],
+    nests_comments: true,
+    escaping_quotes: &["E'", "e'"],
+    has_dollar_quotes: true,
+    body_openings: &[["BEGIN", "ATOMIC"]],
+};
+
 impl Dialect for Postgres {
     const MIGRATION: &'static str = include_str!("postgres.sql");
 }
@@ -16,8 +25,10 @@ impl Dialect for Postgres {
 impl Driver for Postgres {
     const HAS_ONE_WRITER: bool = false;
 
-    const SYNTAX: Syntax =
-        Syntax { quotes: &[('\'', '\''), ('"', '"')], nests_comments: true, has_special_texts: true };
+    // With `standard_conforming_strings` off, or after an `E'…'` on the line before, any text has escapes.
+    const SYNTAXES: &'static [Syntax] = &[SYNTAX, Syntax { escaping_quotes: &["E'", "e'", "'"], ..SYNTAX }];
+
+    const IS_IN_PROCESS: bool = false;
 
     // After a failed statement, `COMMIT` itself would roll back without an error.
     const CHECK_INTACT: &'static str = "SAVEPOINT dlock_check; RELEASE dlock_check";

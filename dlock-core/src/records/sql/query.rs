@@ -19,7 +19,7 @@ impl<DB: Dialect> Query<DB> {
     pub(super) fn checked<'q>(mut query: impl Execute<'q, DB>) -> Result<Self, LockError> {
         let (statement, persistent) = (query.statement().cloned(), query.persistent());
         let (arguments, sql) = (query.take_arguments(), query.sql());
-        match ending(sql.as_str(), &DB::SYNTAX) {
+        match DB::SYNTAXES.iter().find_map(|syntax| ending(sql.as_str(), syntax)) {
             None => Ok(Self { sql, statement, arguments, persistent }),
             Some(ending) => Err(LockError::config(format!(
                 "{ending} was not sent, since only dlock may end a `Tx`; return an error to roll back, or use \

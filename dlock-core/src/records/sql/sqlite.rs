@@ -16,11 +16,16 @@ impl Dialect for Sqlite {
 impl Driver for Sqlite {
     const HAS_ONE_WRITER: bool = true;
 
-    const SYNTAX: Syntax = Syntax {
+    const SYNTAXES: &'static [Syntax] = &[Syntax {
         quotes: &[('\'', '\''), ('"', '"'), ('`', '`'), ('[', ']')],
+        line_ends: &['\n'],
         nests_comments: false,
-        has_special_texts: false,
-    };
+        escaping_quotes: &[],
+        has_dollar_quotes: false,
+        body_openings: &[["CREATE", "TRIGGER"], ["TEMP", "TRIGGER"], ["TEMPORARY", "TRIGGER"]],
+    }];
+
+    const IS_IN_PROCESS: bool = true;
 
     // Some errors roll the whole transaction back, and its savepoint with it.
     const CHECK_INTACT: &'static str =

@@ -6,9 +6,14 @@ use std::iter::from_fn;
 pub struct Syntax {
     /// What opens and closes a text or a name. A doubled quote reads as two texts, which does as well.
     pub(super) quotes: &'static [(char, char)],
+    pub(super) line_ends: &'static [char],
     pub(super) nests_comments: bool,
-    /// `$tag$…$tag$`, and `E'…'` with backslashes.
-    pub(super) has_special_texts: bool,
+    /// What opens a text in which a backslash escapes.
+    pub(super) escaping_quotes: &'static [&'static str],
+    /// `$tag$…$tag$`
+    pub(super) has_dollar_quotes: bool,
+    /// Pairs of words after which a `CREATE` has statements of its own, up to an `END` that starts one.
+    pub(super) body_openings: &'static [[&'static str; 2]],
 }
 
 impl Syntax {
@@ -25,16 +30,15 @@ impl Syntax {
     fn after_statement<'a>(&self, mut sql: &'a str) -> Option<&'a str> {
         // Nearly every query ends here.
         sql.find(';')?;
-        let (mut first, mut previous, mut is_in_body) = (None, "", false);
+        let (mut previous, mut creates, mut is_in_body) = ("", false, false);
         loop {
             let token = self.take_token(&mut sql)?;
-            let is = |word| token.eq_ignore_ascii_case(word);
-            let creates = first.get_or_insert(token).eq_ignore_ascii_case("CREATE");
-            // A trigger's or a function's body has statements of its own, up to an `END` that starts one.
-            let may_close = previous == ";" || previous.eq_ignore_ascii_case("ATOMIC");
-            if creates && opens_body(previous, token) {
+            let (follows, is) =
+                (|word| previous.eq_ignore_ascii_case(word), |word| token.eq_ignore_ascii_case(word));
+            creates |= is("CREATE");
+            if creates && self.body_openings.iter().any(|[first, second]| follows(first) && is(second)) {
                 is_in_body = true;
-            } else if may_close && is("END") {
+            } else if (follows(";") || follows("ATOMIC")) && is("END") {
                 is_in_body = false;
             } else if is(";") && !is_in_body {
                 return Some(sql);
@@ -47,7 +51,8 @@ impl Syntax {
         let start = self.skip_blanks(sql);
         let mut rest = start.chars();
         let (first, rest) = (rest.next()?, rest.as_str());
-        *sql = if let Some(after) = self.has_special_texts.then(|| after_special_text(start)).flatten() {
+        *sql = if let Some(after) = self.after_escaping_text(start).or_else(|| self.after_dollar_text(start))
+        {
             after
         } else if let Some((_, close)) = self.quotes.iter().find(|(open, _)| *open == first) {
             rest.split_once(*close).map_or("", |(_, after)| after)
@@ -61,10 +66,9 @@ impl Syntax {
 
     fn skip_blanks<'a>(&self, mut sql: &'a str) -> &'a str {
         loop {
-            // SQLite takes a byte order mark for a space.
-            sql = sql.trim_start_matches(|next: char| next.is_ascii_whitespace() || next == '\u{feff}');
+            sql = sql.trim_start_matches(is_blank);
             if let Some(comment) = sql.strip_prefix("--") {
-                sql = comment.split_once('\n').map_or("", |(_, after)| after);
+                sql = comment.split_once(self.line_ends).map_or("", |(_, after)| after);
             } else if let Some(comment) = sql.strip_prefix("/*") {
                 sql = self.after_comment(comment);
             } else {
@@ -85,29 +89,31 @@ impl Syntax {
         }
         &comment[at..]
     }
+
+    fn after_dollar_text<'a>(&self, sql: &'a str) -> Option<&'a str> {
+        let tagged = sql.strip_prefix('$').filter(|_| self.has_dollar_quotes)?;
+        let text = tagged.trim_start_matches(is_in_word).strip_prefix('$')?;
+        Some(text.split_once(&sql[..sql.len() - text.len()]).map_or("", |(_, after)| after))
+    }
+
+    fn after_escaping_text<'a>(&self, sql: &'a str) -> Option<&'a str> {
+        let mut text = self.escaping_quotes.iter().find_map(|quote| sql.strip_prefix(quote))?.chars();
+        while let Some(next) = text.next() {
+            match next {
+                '\'' if !text.as_str().starts_with('\'') => break,
+                '\'' | '\\' => _ = text.next(),
+                _ => {}
+            }
+        }
+        Some(text.as_str())
+    }
 }
 
-fn opens_body(previous: &str, token: &str) -> bool {
-    const OPENINGS: [&str; 7] = ["ATOMIC", "DELETE", "INSERT", "REPLACE", "SELECT", "UPDATE", "WITH"];
-    previous.eq_ignore_ascii_case("BEGIN") && OPENINGS.iter().any(|word| token.eq_ignore_ascii_case(word))
+/// sqlx trims any Unicode space, and SQLite takes a byte order mark for one.
+fn is_blank(sign: char) -> bool {
+    sign.is_whitespace() || sign == '\u{feff}'
 }
 
 fn is_in_word(sign: char) -> bool {
-    sign.is_ascii_alphanumeric() || sign == '_' || !sign.is_ascii()
-}
-
-fn after_special_text(sql: &str) -> Option<&str> {
-    if let Some(tagged) = sql.strip_prefix('$') {
-        let text = tagged.trim_start_matches(is_in_word).strip_prefix('$')?;
-        return Some(text.split_once(&sql[..sql.len() - text.len()]).map_or("", |(_, after)| after));
-    }
-    let mut text = sql.strip_prefix(['E', 'e'])?.strip_prefix('\'')?.chars();
-    while let Some(next) = text.next() {
-        match next {
-            '\'' if !text.as_str().starts_with('\'') => break,
-            '\'' | '\\' => _ = text.next(),
-            _ => {}
-        }
-    }
-    Some(text.as_str())
+    sign.is_ascii_alphanumeric() || sign == '_' || !sign.is_ascii() && !is_blank(sign)
 }

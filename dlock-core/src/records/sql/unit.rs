@@ -127,6 +127,8 @@ impl<DB: Dialect> UnitOfWork<DB> {
             return Ok(true);
         }
         let lift_ban = DB::LIFT_BAN.filter(|_| state.commit_ban.is_some());
+        // Where it is cheap, the database itself is asked whether the transaction is still open.
+        state.may_be_broken |= DB::IS_IN_PROCESS;
         if !state.is_prepared() {
             Box::pin(session.prepare(&mut state)).await?;
         }
