@@ -5,6 +5,7 @@ mod checker;
 mod cli;
 mod exactly_once;
 mod layers;
+mod log;
 mod manual;
 mod memory;
 mod newcomer;

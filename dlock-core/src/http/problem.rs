@@ -166,9 +166,12 @@ impl axum_core::response::IntoResponse for Problem {
     }
 }
 
+/// The error goes along as an extension, for a layer to log.
 #[cfg(feature = "axum")]
 impl axum_core::response::IntoResponse for LockError {
     fn into_response(self) -> axum_core::response::Response {
-        Problem::from(&self).to_response()
+        let mut response = Problem::from(&self).to_response();
+        response.extensions_mut().insert(self);
+        response
     }
 }

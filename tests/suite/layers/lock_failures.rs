@@ -7,7 +7,8 @@ use futures_util::{FutureExt, future::BoxFuture};
 use http::StatusCode;
 use tokio::time::sleep;
 
-use super::{log::Log, support::*};
+use super::support::*;
+use crate::log::Log;
 
 /// The usual way to use `anyhow` with axum.
 struct AppError(anyhow::Error);

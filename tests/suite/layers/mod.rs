@@ -8,7 +8,6 @@ mod idempotency;
 mod keys;
 mod lock;
 mod lock_failures;
-mod log;
 mod nested;
 mod never_ran;
 mod processes;

@@ -19,7 +19,8 @@ use http::StatusCode;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::time::sleep;
 
-use super::{log::Log, support::*};
+use super::support::*;
+use crate::log::Log;
 
 #[tokio::test(start_paused = true)]
 async fn a_stuck_key_is_logged_counted_listed_and_settled_by_its_id() {

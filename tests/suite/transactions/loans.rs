@@ -13,6 +13,7 @@ on_each_database! {
     a_dropped_savepoint_never_parts_the_work_from_its_record
     a_borrower_cannot_commit_the_work_without_its_record
     a_borrower_that_ignores_its_failed_commit_commits_nothing
+    a_borrowers_rollback_stores_no_success
     a_lock_that_could_not_fence_is_refused
     a_clone_does_not_wait_for_a_loan_for_ever
     a_transaction_does_not_wait_for_the_one_around_it
@@ -50,9 +51,20 @@ async fn a_borrower_that_ignores_its_failed_commit_commits_nothing<DB: Db>(shop:
         }
         Ok::<_, LockError>(())
     });
-    assert!(work.await.is_err());
+    assert!(work.await.unwrap_err().to_string().contains("lent connection"));
     assert_eq!(shop.committed().await, (0, 0));
     assert_eq!(shop.records.once("jobs", "k", place).await, Ok(Some(())));
+}
+
+async fn a_borrowers_rollback_stores_no_success<DB: Db>(shop: Shop<DB>) {
+    for ending in ["ROLLBACK", "ROLLBACK; BEGIN"] {
+        let work = shop.records.once("jobs", "k", async |mut tx| {
+            place(tx.clone()).await?;
+            Ok::<_, LockError>(DB::run_on(&mut *tx.connection().await?, ending).await?)
+        });
+        assert_names(work.await, "store", "lent connection");
+        assert_eq!(shop.committed().await, (0, 0), "{ending}");
+    }
 }
 
 async fn a_lock_that_could_not_fence_is_refused<DB: Db>(shop: Shop<DB>) {

@@ -11,7 +11,7 @@ use axum::{
     routing::{any, post},
 };
 use bytes::Bytes;
-use dlock_core::records::Progress;
+use dlock_core::{LockError, records::Progress};
 use dlock_tests::eventually;
 use dlock_tower::{IdempotencyKey, IdempotencyLayer, KeepReply, Key, NothingHappened, Outcome, Scope, Tx};
 use futures_util::{StreamExt, stream};
@@ -19,11 +19,13 @@ use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 
 use super::support::*;
+use crate::log::Log;
 
 on_each_database! {
     a_retry_gets_the_first_reply
     a_running_key_is_seen_and_finishes_without_its_client
     a_failure_rolls_back_and_leaves_the_key_free
+    the_cause_of_a_500_is_logged
     a_swallowed_error_stores_no_success
     a_commit_that_fails_is_no_success
     a_marked_error_is_kept
@@ -126,6 +128,18 @@ async fn a_failure_rolls_back_and_leaves_the_key_free<DB: Db>(shop: Shop<DB>) {
         ["303", "303 replayed"]
     );
     assert_eq!(shop.committed().await, (1, 1));
+}
+
+async fn the_cause_of_a_500_is_logged<DB: Db>(shop: Shop<DB>) {
+    let hides_it = async |mut tx: Tx<DB>| {
+        DB::run(&mut tx, "SELECT * FROM nowhere").await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    let passes_it_on = async || Err::<(), _>(LockError::from(sqlx::Error::RowNotFound));
+    for (route, cause) in [(post(hides_it), "nowhere"), (post(passes_it_on), "no rows")] {
+        let (log, app) = (Log::capture(), Router::new().route("/", route).layer(shop.once()));
+        assert_eq!(send(&app, "k").await.status, 500);
+        assert!(log.text().contains(cause), "{}", log.text());
+    }
 }
 
 async fn a_swallowed_error_stores_no_success<DB: Db>(shop: Shop<DB>) {

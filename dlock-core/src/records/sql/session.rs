@@ -149,7 +149,8 @@ impl<DB: Dialect> Session<DB> {
             if !open.transaction.is_in_transaction() {
                 return Err(LockError::store("the transaction ended while its connection was lent"));
             }
-            DB::run_raw(&mut open.transaction, DB::CHECK_INTACT).await?;
+            let explain = if state.commit_ban.is_some() { after_loan } else { LockError::from };
+            DB::run_raw(&mut open.transaction, DB::CHECK_INTACT).await.map_err(explain)?;
             state.may_be_broken = false;
         }
         // Every transaction takes rows in the same order, so none waits for another in a circle.
@@ -191,5 +192,18 @@ impl<DB: Dialect> Session<DB> {
             }
         }
         std::future::pending().await
+    }
+}
+
+/// The database's own words are about a statement of ours, which the borrower has never seen.
+pub(super) fn after_loan(error: sqlx::Error) -> LockError {
+    match LockError::from(error) {
+        LockError::Unavailable { reason, .. } => LockError::unavailable(format!(
+            "the lent connection broke, as it also does after a COMMIT on it ({reason})"
+        )),
+        LockError::Config(reason) | LockError::Store(reason) => {
+            LockError::store(format!("the transaction failed or was ended on the lent connection ({reason})"))
+        }
+        other => other,
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::{
     Tx,
     dialect::Dialect,
-    session::Session,
+    session::{Session, after_loan},
     store::{Keyed, Store},
 };
 use crate::{Guard, LockError, backend::Record, runtime::LockObserver};
@@ -134,7 +134,7 @@ impl<DB: Dialect> UnitOfWork<DB> {
         }
         let connection = state.connection();
         if let Some(lift_ban) = lift_ban {
-            DB::run_raw(connection, lift_ban).await?;
+            DB::run_raw(connection, lift_ban).await.map_err(after_loan)?;
         }
         if let Some(key) = &self.key
             && !session.store.insert(connection, key, reply).await?

@@ -189,11 +189,14 @@ impl<DB: Dialect> Settings<DB> {
             Ok((response, _)) => response.into_parts(),
             Err(error) => return Ok(Verdict::RollBack(Err(error))),
         };
-        if let Err(error) = unit.check()
-            && is_passing(&error)
-            && grpc::status(&head).is_server_error()
-        {
-            return Ok(Verdict::Interrupted(reject::logged(error).code()));
+        if grpc::status(&head).is_server_error() {
+            let cause = unit.check().err();
+            if let Some(error) = cause.as_ref().or(head.extensions.get()) {
+                tracing::warn!(%error, "a handler failed in its transaction");
+            }
+            if let Some(error) = cause.filter(is_passing) {
+                return Ok(Verdict::Interrupted(error.code()));
+            }
         }
         let is_webhook = has_key && self.admission.as_ref().is_some_and(|admission| admission.webhook);
         if !commits(&head, &head.headers, is_webhook) {

@@ -8,10 +8,10 @@ thread_local! {
     static TEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) struct Log;
+pub(crate) struct Log;
 
 impl Log {
-    pub(super) fn capture() -> Self {
+    pub(crate) fn capture() -> Self {
         static INSTALLED: Once = Once::new();
         let subscriber = tracing_subscriber::fmt().with_ansi(false).with_max_level(tracing::Level::WARN);
         INSTALLED.call_once(|| subscriber.with_writer(|| Self).init());
@@ -19,7 +19,7 @@ impl Log {
         Self
     }
 
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         TEXT.with_borrow(|text| String::from_utf8_lossy(text).into())
     }
 }
