@@ -1,6 +1,6 @@
 //! The bare connection, and transactions inside transactions.
 
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
 use dlock_core::{LockError, Locker, records::sql::SqlRecords};
 use dlock_tests::soon;
@@ -62,7 +62,9 @@ async fn a_borrowers_rollback_stores_no_success<DB: Db>(shop: Shop<DB>) {
             place(tx.clone()).await?;
             Ok::<_, LockError>(DB::run_on(&mut *tx.connection().await?, ending).await?)
         });
-        assert_names(work.await, "store", "lent connection");
+        let outcome = work.await;
+        assert!(outcome.as_ref().is_err_and(|error| error.source().is_some()), "{outcome:?}");
+        assert_names(outcome, "store", "lent connection");
         assert_eq!(shop.committed().await, (0, 0), "{ending}");
     }
 }

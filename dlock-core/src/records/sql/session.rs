@@ -197,13 +197,15 @@ impl<DB: Dialect> Session<DB> {
 
 /// The database's own words are about a statement of ours, which the borrower has never seen.
 pub(super) fn after_loan(error: sqlx::Error) -> LockError {
-    match LockError::from(error) {
+    let cause = LockError::from(error);
+    let explained = match &cause {
         LockError::Unavailable { reason, .. } => LockError::unavailable(format!(
             "the lent connection broke, as it also does after a COMMIT on it ({reason})"
         )),
         LockError::Config(reason) | LockError::Store(reason) => {
             LockError::store(format!("the transaction failed or was ended on the lent connection ({reason})"))
         }
-        other => other,
-    }
+        _ => return cause,
+    };
+    explained.caused_by(cause)
 }
