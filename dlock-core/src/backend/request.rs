@@ -114,6 +114,8 @@ impl Request {
     /// When a first attempt that begins at `began` must have had its answer. In a call on several keys,
     /// one that is granted at the last moment leaves the rest a little time.
     pub(crate) fn first_answer_by(&self, began: Instant) -> Instant {
-        self.last_moment().map_or(began + self.timeout, |at| (at + SILENCE).min(began + self.timeout))
+        // A proxy asks for callers that came after the one whose deadline it has, and that may be long past.
+        let last = self.last_moment().map(|at| if self.marks.is_proxy { at.max(began) } else { at });
+        last.map_or(began + self.timeout, |at| (at + SILENCE).min(began + self.timeout))
     }
 }

@@ -78,7 +78,9 @@ impl Session {
         mut commands: Pipeline,
         write: impl FnOnce(&mut Pipeline),
     ) -> Result<(Vec<Value>, bool), LockError> {
-        let (count, question) = (commands.len(), self.trust.replicas.lock().quick_question());
+        // The server runs a connection's waits one after another, so a slow replica would make them add up.
+        let (count, stall) = (commands.len(), link.stall.try_lock());
+        let question = self.trust.replicas.lock().quick_question().filter(|_| stall.is_ok());
         if let Some(question) = question {
             question.ask(config, &mut commands, config.longest_wait() / 10, write);
         }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use redis::{Cmd, Pipeline, RedisResult, ServerError, Value, aio::MultiplexedConnection};
-use tokio::time::sleep;
+use tokio::{sync::Mutex, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
@@ -28,6 +28,8 @@ pub(crate) struct Link {
     liveness: Arc<Liveness>,
     /// Each caller holds a clone while it waits for a reply.
     callers: Arc<()>,
+    /// Held by the one caller whose `WAIT` may stall this connection.
+    pub(super) stall: Mutex<()>,
     _watchdog: AbortOnDropHandle<()>,
 }
 
@@ -79,7 +81,8 @@ impl Link {
         });
         let callers = Arc::new(());
         let watchdog = tokio::spawn(close_when_silent(liveness.clone(), Arc::downgrade(&callers), patience));
-        Self { connection, name, liveness, callers, _watchdog: AbortOnDropHandle::new(watchdog) }
+        let _watchdog = AbortOnDropHandle::new(watchdog);
+        Self { connection, name, liveness, callers, stall: Mutex::default(), _watchdog }
     }
 
     pub(crate) fn close(&self) {
