@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use dlock_core::{Builder, LockError, Locker, backend::MemoryBackend, distributed_lock};
 use dlock_tower::{Key, LockLayer};
-use futures_util::future::{join, join_all};
+use futures_util::{
+    FutureExt,
+    future::{join, join_all},
+};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
@@ -105,4 +108,18 @@ async fn turns_need_one_holder_and_leave_nothing() {
     assert!(tokio::time::timeout(MILLISECOND * 10, one.lock("a").by_turns()).await.is_err());
     one.shutdown().await;
     assert_eq!(other.inspect("a").await.unwrap().unwrap().waiters, Some(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forced_release_reaches_a_follower_that_has_yet_to_wake() {
+    let [one, other] = pair();
+    let [first, mut follower] = [(); 2].map(|()| one.lock("hot").by_turns().into_future());
+    let (first, _) = join(first, tokio::time::timeout(MILLISECOND, &mut follower)).await;
+    first.unwrap().release().await.unwrap();
+    // Only the first mark, since Redis announces no other.
+    assert!(other.force_release("hot").now_or_never().is_none());
+    sleep(MILLISECOND * 10).await;
+    let guard = follower.await.unwrap();
+    sleep(MILLISECOND * 10).await;
+    assert!(guard.is_lost());
 }

@@ -42,7 +42,7 @@ const fn by_turns(name: &'static str, topology: Topology, options: &'static str)
 }
 
 /// Polling is quicker than by default, for more grants in the same time. Heavy and light ones are mixed.
-pub const SCENARIOS: [Scenario; 22] = [
+pub const SCENARIOS: [Scenario; 23] = [
     scenario("sentinel-queue", Topology::Sentinel, "strategy=queue"),
     scenario("cluster-queue", Topology::Cluster, "strategy=queue"),
     scenario("postgres", Topology::Postgres, ""),
@@ -60,6 +60,7 @@ pub const SCENARIOS: [Scenario; 22] = [
     by_turns("redlock-turns", Topology::Redlock, "backoff=10ms"),
     scenario("zookeeper-sequential", Topology::ZooKeeper, "strategy=sequential"),
     scenario("redis-timestamp", Topology::Redis, "strategy=timestamp&backoff=5ms"),
+    by_turns("sentinel-turns", Topology::Sentinel, "strategy=queue"),
     scenario("evicting-queue", Topology::Evicting, "strategy=queue"),
     scenario("ensemble-sequential", Topology::Ensemble, "strategy=sequential"),
     scenario("replicated-queue", Topology::Replicated, "strategy=queue"),

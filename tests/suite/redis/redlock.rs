@@ -91,3 +91,23 @@ async fn an_attempt_whose_replies_are_lost_does_not_block_the_next() {
     deployment.each_proxy(|proxy| proxy.set(Network::Healthy));
     drop(waiter.await.unwrap().unwrap());
 }
+
+#[tokio::test]
+async fn the_release_of_a_turn_does_not_overtake_its_acquire_on_a_slow_member() {
+    let deployment = Deployment::start(Strategy::Redlock).await;
+    let locker = Locker::builder(deployment.url()).lease(LONG_LEASE).operation_timeout(LONG_LEASE);
+    let locker = locker.connect().await.unwrap();
+    let (late, caller) = (deployment.proxies[2].hold_back(), locker.clone());
+    // A new runtime has new connections, which are not held back.
+    let call = move || {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            caller.lock("order").by_turns().await.unwrap().release().await.unwrap();
+            // This follows whatever the runtime has sent to each member.
+            caller.inspect("order").await.unwrap();
+        });
+    };
+    tokio::task::spawn_blocking(call).await.unwrap();
+    soon("the slow member has heard all", late.deliver()).await;
+    let is_gone = || async { !deployment.servers[2].run::<bool>("EXISTS lock:order").await };
+    eventually("its vote is gone", is_gone).await;
+}

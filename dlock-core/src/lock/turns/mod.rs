@@ -45,7 +45,13 @@ impl Lines {
         let answer = until(answer_by, answered).await.and_then(Result::ok);
         let (turn, grant, cleanup) = answer.ok_or_else(LockError::no_answer)??;
         cleanup.dismiss();
-        Ok(Lease::start(locker, id, turn.request.clone(), grant, Some(turn), max_hold))
+        let doubts = turn.doubts.clone();
+        let lease = Lease::start(locker, id, turn.request.clone(), grant, Some(turn), max_hold);
+        // A doubt that came while the lock was on its way here found no lease to check.
+        if doubts.have_arisen() {
+            locker.renewer().hasten(id, Instant::now());
+        }
+        Ok(lease)
     }
 
     /// The request of the line's first caller. If it has none, the line ends.

@@ -34,10 +34,20 @@ pub(crate) struct Turn {
     /// Callers with a lower ticket were waiting at the grant.
     followers_before: u64,
     ends: Instant,
-    doubts: Option<watch::Receiver<()>>,
+    pub(super) doubts: Doubts,
     /// The followers' tokens are drawn while the first caller holds the lock.
     drawing: Option<oneshot::Receiver<Vec<u64>>>,
     tokens: vec::IntoIter<u64>,
+}
+
+/// Whether the store has called its locks into question since the turn began.
+#[derive(Clone)]
+pub(super) struct Doubts(Option<watch::Receiver<()>>);
+
+impl Doubts {
+    pub(super) fn have_arisen(&self) -> bool {
+        self.0.as_ref().is_some_and(|doubts| doubts.has_changed().unwrap_or(true))
+    }
 }
 
 impl Turn {
@@ -54,7 +64,7 @@ impl Turn {
         let ends = (Instant::now() + LONGEST_TURN).min(grant.sent + grant.lease / 2);
         let followers = line.count_before(followers_before, MOST_HOLDERS - 1);
         let drawing = (followers > 0).then(|| draw(locker, &request, followers as u64, ends));
-        let (line, doubts, tokens) = (line.clone(), locker.backend().doubts(), Default::default());
+        let (line, doubts, tokens) = (line.clone(), Doubts(locker.backend().doubts()), Default::default());
         let turn = Self {
             request,
             grant,
@@ -75,8 +85,7 @@ impl Turn {
         locker: &Locker,
         cleanup: Cleanup<'a>,
     ) -> Option<Cleanup<'a>> {
-        let is_in_doubt = self.doubts.as_ref().is_some_and(|doubts| doubts.has_changed().unwrap_or(true));
-        if is_in_doubt || Instant::now() >= self.ends {
+        if self.doubts.have_arisen() || Instant::now() >= self.ends {
             return Some(cleanup);
         }
         if let Some(mut drawing) = self.drawing.take() {

@@ -14,7 +14,7 @@ use futures_util::{
     future::{join_all, ready},
 };
 use parking_lot::Mutex;
-use tokio::{sync::watch, task::JoinHandle, time::Instant};
+use tokio::{runtime::Handle, sync::watch, task::JoinHandle, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -116,11 +116,14 @@ impl Redlock {
         ours: &str,
         insist: bool,
     ) -> Vec<JoinHandle<Result<(), LockError>>> {
+        // A slow member may still be hearing the acquire, and only the same connection keeps this behind it.
+        let runtime =
+            if request.marks.is_proxy { &self.members[0].config().runtime } else { &Handle::current() };
         let release = |member: &Client| {
             let (member, request, ours) = (member.clone(), request.clone(), ours.to_owned());
             // Core retries a release that misses the majority, but not the undoing of an attempt.
             let patience = if insist || member.is_connected() { request.timeout } else { Duration::ZERO };
-            tokio::spawn(async move {
+            runtime.spawn(async move {
                 retry("release", patience, || PLAIN.release(&member, &request, &ours)).await.map(drop)
             })
         };
