@@ -79,7 +79,8 @@ pub fn clients(url: &str) -> [redis::Client; 2] {
 }
 
 pub async fn redis(report: &mut Report, rounds: Rounds, url: &str, tasks: usize, note: &str) {
-    let rounds = rounds.finer();
+    // Many tasks keep whole rounds, so that each contestant reaches its steady rate.
+    let rounds = if tasks == 1 { rounds.finer() } else { rounds };
     let locker = Locker::connect(url).await.unwrap();
     let managers = clients(url).map(|client| LockManager::from_clients(vec![client]));
     let config = AsyncConnectionConfig::new().set_response_timeout(None);
